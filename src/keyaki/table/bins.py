@@ -1,0 +1,129 @@
+"""A training table as bytes, laid out for growing trees.
+
+Rows are cut into chunks of equal length, padded at the end of each table. A chunk is the unit that a
+thread owns, and is short enough for its rows to be numbered in 16 bits and to stay in the cache.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from keyaki._native.compile import kernel
+from keyaki._native.memory import aligned_zeros, round_up
+from keyaki._native.team import for_each
+from keyaki.table.features import DenseFeatures, Features, gather
+from keyaki.table.grid import BLOCK, Grid, bin_rows, bin_sparse, zero_bins
+
+GROUP = 32  # columns whose bins lie side by side in `by_row`
+TILE = 16  # a column's histogram cells are padded to a multiple of this
+_LONGEST_CHUNK = 2**15
+
+BINNED_COLUMN = np.dtype(
+    [
+        ("first_cell", np.int64),  # where its bins start in a histogram
+        ("n_bins", np.int32),  # with the one for missing values
+        ("zero_bin", np.uint8),
+        ("is_category", np.bool_),
+    ],
+    align=True,
+)
+
+
+class Bins(NamedTuple):
+    """A dense table has empty sparse arrays, and a sparse one has no groups and no columns in `by_column`."""
+
+    columns: np.ndarray  # (n_columns + 1,) BINNED_COLUMN; the last only marks the end of the cells
+    by_row: np.ndarray  # (n_groups, n_rows, up to GROUP) uint8, for histograms
+    by_column: np.ndarray  # (n_chunks, n_columns, chunk_length) uint8, for partitions
+    row_starts: np.ndarray  # (n_rows + 1,) int64: where each row's entries start in...
+    row_cells: np.ndarray  # ...uint32, their histogram cells
+    column_starts: np.ndarray  # (n_columns + 1,) int64: where each column's entries start in...
+    column_rows: np.ndarray  # ...uint32, their rows in order, and...
+    column_bins: np.ndarray  # ...uint8, their bins
+
+
+class BinnedTables(NamedTuple):
+    bins: Bins
+    grid: Grid
+    rows: list[slice]  # where each table's rows are
+    n_rows: int  # padding included
+
+    def spread(self, per_table: Sequence[Any], dtype: Any) -> np.ndarray:
+        """One array for all rows from a value or an array for each table. Padding is zero."""
+        out = aligned_zeros(self.n_rows, dtype)
+        for rows, values in zip(self.rows, per_table, strict=True):
+            out[rows] = values
+        return out
+
+
+def bin_tables(tables: Sequence[Features], grid: Grid, categories: Sequence[int], n_threads: int) -> BinnedTables:
+    """Bin the training table, then any others. `categories` are the features that hold categories."""
+    sizes = [table.shape[0] for table in tables]
+    n_chunks = round_up(-(-sizes[0] // _LONGEST_CHUNK), n_threads)
+    chunk_length = round_up(-(-sizes[0] // n_chunks), BLOCK)
+    starts = np.cumsum([0, *(round_up(size, chunk_length) for size in sizes)]).tolist()
+    rows = [slice(start, start + size) for start, size in zip(starts, sizes, strict=False)]
+    columns = _describe_columns(grid, categories)
+    n_rows, n_dense = starts[-1], len(grid.columns) if isinstance(tables[0], DenseFeatures) else 0
+    bins = Bins(
+        columns,
+        aligned_zeros((-(-n_dense // GROUP), n_rows, GROUP if n_dense > GROUP // 2 else GROUP // 2), np.uint8),
+        aligned_zeros((n_rows // chunk_length, n_dense, chunk_length), np.uint8),
+        *(np.empty(0, dtype) for dtype in (np.int64, np.uint32, np.int64, np.uint32, np.uint8)),
+    )
+    for table, place in zip(tables, rows, strict=True) if n_dense else ():
+        _fill_dense(bins, grid, table, place.start, n_threads)
+    if n_dense < len(grid.columns):
+        bins = _with_sparse(bins, grid, tables, np.diff(starts))
+    return BinnedTables(bins, grid, rows, n_rows)
+
+
+def _describe_columns(grid: Grid, categories: Sequence[int]) -> np.ndarray:
+    columns = np.zeros(len(grid.columns) + 1, BINNED_COLUMN)
+    columns["n_bins"][:-1] = grid.columns["n_edges"] + 2
+    columns["first_cell"][1:] = np.cumsum(round_up(columns["n_bins"][:-1], TILE))
+    columns["zero_bin"][:-1] = zero_bins(grid)
+    columns["is_category"][:-1] = np.isin(grid.columns["feature"], categories)
+    return columns
+
+
+@kernel
+def _transpose(chunk: np.ndarray, first_row: int, by_row: np.ndarray) -> None:
+    """Copy a chunk, (n_columns, chunk_length), into `by_row`."""
+    for start in range(0, chunk.shape[1], BLOCK):
+        for column in range(len(chunk)):
+            source, target = chunk[column, start:], by_row[column // GROUP, first_row + start :]
+            for row in range(BLOCK):
+                target[row, column % GROUP] = source[row]
+
+
+def _fill_dense(bins: Bins, grid: Grid, table: Features, first_row: int, n_threads: int) -> None:
+    length, n_rows = bins.by_column.shape[2], table.shape[0]
+
+    def fill_chunk(start: int) -> None:
+        chunk = (first_row + start) // length
+        bin_rows(grid, table, start, min(start + length, n_rows), bins.by_column[chunk : chunk + 1])
+        _transpose(bins.by_column[chunk], first_row + start, bins.by_row)
+
+    for_each(range(0, n_rows, length), fill_chunk, n_threads if n_rows * len(grid.columns) > 100_000 else 1)
+
+
+def _with_sparse(bins: Bins, grid: Grid, tables: Sequence[Features], padded_sizes: np.ndarray) -> Bins:
+    pieces = []
+    for table, size in zip(tables, padded_sizes, strict=True):
+        if isinstance(table, DenseFeatures):
+            table = sparse.csr_array(gather(table, np.arange(table.shape[1]), np.arange(table.shape[0])).T)
+        piece = bin_sparse(grid, table)
+        indptr = np.pad(piece.indptr, (0, size - table.shape[0]), "edge")
+        pieces.append(sparse.csr_array((piece.data, piece.indices, indptr), (size, piece.shape[1])))
+    by_row = sparse.vstack(pieces, "csr") if len(pieces) > 1 else pieces[0]
+    by_column = by_row.tocsc()
+    return bins._replace(
+        row_starts=by_row.indptr.astype(np.int64),
+        row_cells=bins.columns["first_cell"].astype(np.uint32)[by_row.indices] + by_row.data,
+        column_starts=by_column.indptr.astype(np.int64),
+        column_rows=by_column.indices.astype(np.uint32),
+        column_bins=by_column.data,
+    )

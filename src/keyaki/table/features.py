@@ -1,0 +1,64 @@
+"""Features: a table in which everything is a number, as kernels read it."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from keyaki._native.compile import inlined, kernel
+from keyaki._native.memory import read_at
+
+# Columns are read where they lie. With an address and a stride, one compiled kernel serves any
+# layout and both float types, and a large table is never copied.
+LOCATION = np.dtype([("address", np.int64), ("stride", np.int64), ("size", np.int64)])
+
+
+class DenseFeatures:
+    """Columns of float32 or float64. NaN is missing, and a category is its level's number."""
+
+    def __init__(self, columns: Sequence[np.ndarray] | np.ndarray, n_rows: int) -> None:
+        self.columns = columns
+        self.shape = (n_rows, len(columns))
+
+    @cached_property
+    def locations(self) -> np.ndarray:
+        """(n_features,) LOCATION, good for as long as this object lives."""
+        columns = self.columns
+        if not isinstance(columns, np.ndarray):
+            return np.array([(each.ctypes.data, each.strides[0], each.itemsize) for each in columns], LOCATION)
+        locations = np.empty(len(columns), LOCATION)
+        locations["address"] = columns.ctypes.data + columns.strides[0] * np.arange(len(columns))
+        locations["stride"], locations["size"] = columns.strides[1], columns.itemsize
+        return locations
+
+
+Features = DenseFeatures | Any  # or a SciPy CSR matrix without duplicate entries
+
+
+def as_floats(values: np.ndarray) -> np.ndarray:
+    """`values` as float32 where that loses nothing, else as float64. Native floats are not copied."""
+    return values.astype(np.float32 if np.can_cast(values.dtype, np.float32) else np.float64, copy=False)
+
+
+@inlined
+def read_value(location: Any, row: int) -> float:
+    address = location.address + row * location.stride
+    return read_at(address, np.float32) if location.size == 4 else read_at(address, np.float64)
+
+
+@kernel
+def _gather(locations: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    for start in range(0, len(rows), 64):  # few enough rows to stay in the cache from column to column
+        for column in range(len(locations)):
+            for i in range(start, min(start + 64, len(rows))):
+                out[column, i] = read_value(locations[column], rows[i])
+
+
+def gather(features: Features, columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """A copy of part of the table, (len(columns), len(rows)) float64."""
+    if not isinstance(features, DenseFeatures):
+        return features[rows][:, columns].T.toarray(order="C").astype(np.float64, copy=False)
+    out = np.empty((len(columns), len(rows)))
+    _gather(features.locations[columns], rows, out)
+    return out

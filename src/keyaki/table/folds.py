@@ -1,0 +1,26 @@
+"""Dealing rows into folds."""
+
+import numpy as np
+
+from keyaki._native.draws import draw_for_rows
+from keyaki.table.target import Target
+
+NO_FOLD = -1
+
+
+def deal_folds(target: Target, n_folds: int, seed: int) -> np.ndarray:
+    """Each row's fold, (n_rows,) int8: shuffled, and even within every class.
+
+    A row of weight zero gets `NO_FOLD`. So does the only row of a class, which training cannot spare.
+    """
+    draws = draw_for_rows(seed, len(target.values))
+    eligible = np.ones(len(draws), bool) if target.weight is None else target.weight > 0
+    if target.n_classes:
+        eligible &= (np.bincount(target.values, eligible) > 1)[target.values]
+        draws += target.values
+    draws[~eligible] = np.inf
+    order = np.argsort(draws)[: eligible.sum()]
+    folds = np.full(len(draws), NO_FOLD, np.int8)
+    for fold in range(n_folds):
+        folds[order[fold::n_folds]] = fold
+    return folds

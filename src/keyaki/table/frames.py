@@ -1,0 +1,129 @@
+"""One view of every kind of table: arrays, lists, sparse matrices, and pandas, polars and Arrow frames."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy import sparse
+
+from keyaki.table.columns import Coded, Column, Numbers, Times, from_array, refuse_complex
+
+
+class Table(NamedTuple):
+    n_rows: int
+    n_columns: int
+    names: list[str] | None
+    read: Callable[[int], Column]  # converts a column only when asked, so unused ones may hold anything
+    matrix: Any = None  # the table itself, if it is one dense or sparse matrix of numbers
+
+    def describe(self, position: int) -> str:
+        """How a message refers to a column."""
+        return f"Column {self.names[position] if self.names else position!r}"
+
+    def column(self, position: int) -> Column:
+        try:
+            return self.read(position)
+        except TypeError as error:
+            raise TypeError(
+                f"{self.describe(position)} cannot be read ({error}): "
+                "each cell of the X argument must be a string, a number or a date."
+            ) from None
+
+
+def as_table(X: Any) -> Table:
+    if sparse.issparse(X):
+        return _sparse_table(X)
+    if _is_pandas(X, "DataFrame"):
+        series = [column for _, column in X.items()]
+        return Table(len(X), len(series), [str(name) for name in X.columns], lambda j: _pandas_column(series[j]))
+    frame = None if isinstance(X, np.ndarray | list) else nw.from_native(X, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        frame = frame.collect()
+    if isinstance(frame, nw.DataFrame):
+        names = frame.columns
+        return Table(len(frame), len(names), names, lambda j: _narwhals_column(frame.get_column(names[j])))
+    return _array_table(as_array(X))
+
+
+def as_array(values: Any) -> np.ndarray:
+    """`np.asarray` that leaves a list's numbers as numbers beside its text, and masked values missing."""
+    if isinstance(values, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(values), np.nan if values.dtype.kind == "f" else None, values.data)  # type: ignore[arg-type]
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise ValueError("The rows are not all of one length. Fill the gaps with None.") from None
+    return np.array(values, object) if array.dtype.kind in "US" and isinstance(values, list | tuple) else array
+
+
+def _check_two_dimensions(X: Any) -> None:
+    if X.ndim != 2:
+        raise ValueError(
+            f"X must be a table of rows and columns, but has shape {X.shape}. Reshape your data: "
+            "X.reshape(-1, 1) makes one column and X.reshape(1, -1) one row."
+        )
+
+
+def _array_table(X: np.ndarray) -> Table:
+    _check_two_dimensions(X)
+    matrix = X if X.dtype.kind in "fiub" else None
+    return Table(X.shape[0], X.shape[1], None, lambda j: from_array(X[:, j]), matrix)
+
+
+def _sparse_table(X: Any) -> Table:
+    _check_two_dimensions(X)
+    refuse_complex(X.dtype)
+    X = X.tocsr()
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    return Table(X.shape[0], X.shape[1], None, lambda j: Numbers(X[:, [j]].toarray().ravel()), X)
+
+
+def _is_pandas(value: Any, kind: str) -> bool:
+    return "pandas" in sys.modules and isinstance(value, getattr(sys.modules["pandas"], kind))
+
+
+def _pandas_column(series: Any) -> Column:
+    """Read directly, because pandas alone has columns of mixed objects and categories that are not text."""
+    dtype = series.dtype
+    if isinstance(dtype, np.dtype) and dtype.kind != "O":
+        return from_array(series.to_numpy())
+    if _is_pandas(dtype, "CategoricalDtype"):
+        return Coded(series.array.codes, dtype.categories.tolist(), declared=True)
+    if dtype.kind == "f":
+        return Numbers(series.to_numpy(np.float64, na_value=np.nan))
+    if dtype.kind in "iub":
+        return Numbers(
+            series.to_numpy(np.uint64 if dtype.kind == "u" else np.int64, na_value=0),
+            series.isna().to_numpy(),
+        )
+    if _is_pandas(dtype, "DatetimeTZDtype"):
+        return Times(series.dt.tz_convert(None).to_numpy(), zoned=True)
+    codes, levels = series.array.factorize()
+    return Coded(codes, levels.tolist())
+
+
+def _narwhals_column(series: Any) -> Column:
+    dtype = series.dtype
+    if dtype.is_float() or dtype in (nw.Date, nw.Duration):
+        return from_array(series.to_numpy())
+    if dtype.is_integer() or dtype == nw.Boolean:
+        if series.null_count():
+            return Numbers(
+                series.fill_null(False if dtype == nw.Boolean else 0).to_numpy(), series.is_null().to_numpy()
+            )
+        return Numbers(series.to_numpy())
+    if dtype == nw.Datetime:
+        zoned = dtype.time_zone is not None
+        naive = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None) if zoned else series
+        return Times(naive.to_numpy(), zoned)
+    if dtype in (nw.String, nw.Categorical, nw.Enum):
+        text = series.cast(nw.String)
+        levels = text.drop_nulls().unique().to_list()
+        if levels:
+            codes = text.replace_strict(levels, list(range(len(levels))), return_dtype=nw.Int32)
+            return Coded(codes.fill_null(-1).to_numpy(), levels, declared=dtype != nw.String)
+    return from_array(np.fromiter(series.to_list(), object, len(series)))
