@@ -1,0 +1,108 @@
+"""What every estimator has: checked training data, the fitted table layer, and a place in the model file."""
+
+import os
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import NotFittedError
+
+from keyaki._parameters import Allowed, check_parameters
+from keyaki.store.checks import require
+from keyaki.store.container import Parts, write_parts
+from keyaki.table.encoder import Encoder
+from keyaki.table.features import Features
+from keyaki.table.frames import as_table
+from keyaki.table.schema import Schema, learn_schema
+from keyaki.table.target import Target, check_numbers, check_weight, learn_classes
+
+
+class TrainingData(NamedTuple):
+    schema: Schema
+    features: Features
+    target: Target
+    classes: np.ndarray | None  # None for regression
+
+
+class Estimator(BaseEstimator):
+    """A subclass lists its `_parameter_rules`, and extends `_to_parts` and `_restore` with what it learns.
+
+    Its `fit` begins with `_check_training_data`, and calls `_adopt` once nothing more can fail.
+    """
+
+    _parameter_rules: ClassVar[dict[str, Allowed]] = {}
+
+    def _check_training_data(self, X: Any, y: Any, sample_weight: Any) -> TrainingData:
+        check_parameters(self, self._parameter_rules)
+        schema, features = learn_schema(as_table(X), getattr(self, "categorical_features", None))
+        n_rows = features.shape[0]
+        if isinstance(self, ClassifierMixin):
+            classes, values = learn_classes(y, n_rows)
+        else:
+            classes, values = None, check_numbers(y, n_rows, "y")
+        target = Target(values, check_weight(sample_weight, n_rows), 0 if classes is None else len(classes))
+        return TrainingData(schema, features, target, classes)
+
+    def _adopt(self, encoder: Encoder, classes: np.ndarray | None) -> None:
+        self._encoder, self.n_features_in_ = encoder, encoder.schema.n_columns
+        if classes is not None:
+            self.classes_ = classes
+        if encoder.schema.names is None:
+            self.__dict__.pop("feature_names_in_", None)
+        else:
+            self.feature_names_in_ = np.array(encoder.schema.names, object)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_encoder")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+    def _check_fitted(self) -> None:
+        if not hasattr(self, "_encoder"):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call `fit` first.")
+
+    def _encode(self, X: Any) -> Features:
+        self._check_fitted()
+        return self._encoder.encode(X, type(self).__name__)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to a file that `keyaki.load` opens. A failure leaves any old file whole."""
+        self._check_fitted()
+        write_parts(path, self._to_parts())
+
+    def _to_parts(self) -> Parts:
+        parameters = {name: _storable(value) for name, value in self.get_params(deep=False).items()}
+        if not type(self).__module__.startswith("keyaki."):
+            raise ValueError(
+                f"A model file holds no code, so it cannot hold the subclass {type(self).__name__}. Use pickle."
+            )
+        return {
+            "estimator": type(self).__name__,
+            "parameters": parameters,
+            "encoder": self._encoder.to_parts(),
+            "classes": getattr(self, "classes_", None),
+        }
+
+    @classmethod
+    def _from_parts(cls, parts: Parts) -> Self:
+        model = cls(**parts["parameters"])
+        check_parameters(model, cls._parameter_rules)
+        model._restore(parts)
+        return model
+
+    def _restore(self, parts: Parts) -> None:
+        """Take the fitted state from a file's parts, raising on anything that does not fit."""
+        classes = parts["classes"]
+        require((classes.ndim == 1 and len(classes) > 1) if isinstance(self, ClassifierMixin) else classes is None)
+        self._adopt(Encoder.from_parts(parts["encoder"]), classes)
+
+
+def _storable(parameter: Any) -> Any:
+    if isinstance(parameter, np.random.RandomState | np.random.Generator):
+        return None  # its state has moved on since the fit, so it could not repeat it anyway
+    if isinstance(parameter, range) or (hasattr(parameter, "__array__") and np.ndim(parameter)):
+        return np.asarray(parameter).tolist()
+    return parameter

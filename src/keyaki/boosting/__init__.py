@@ -1,0 +1,1 @@
+"""Gradient boosting: rounds of trees, when to stop them, and the estimators."""

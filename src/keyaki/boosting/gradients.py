@@ -1,0 +1,136 @@
+"""From scores to what a tree is grown on: gradients, then the round's rows, then units."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from keyaki import losses
+from keyaki._native.compile import inlined, inner
+from keyaki._native.draws import uniform
+from keyaki._native.vector import (
+    Vector,
+    absolute,
+    astype,
+    full,
+    largest,
+    load,
+    maximum,
+    rint,
+    store,
+    total,
+    where,
+)
+from keyaki.losses import LANES
+from keyaki.table.grid import BLOCK
+from keyaki.trees.units import CURVATURE, GRADIENT, Sums, choose_scale, pack
+
+# A row's role. A training row is DRAWN if this round's trees learn from it.
+IGNORED, VALIDATION, UNDRAWN, DRAWN = range(4)
+
+
+class Problem(NamedTuple):
+    loss: int
+    target: np.ndarray  # (n_rows,) float64
+    weight: np.ndarray  # (n_rows,) float64, or empty if all are 1
+    repeats: bool  # weights are small whole numbers, and act exactly as repeated rows would
+    n_training_rows: float  # counting repeats
+
+
+class State(NamedTuple):
+    """Float sums are kept for each block of rows and added up in order, so threads do not affect them."""
+
+    roles: np.ndarray  # (n_rows,) uint8
+    raw: np.ndarray  # (n_outputs, n_rows) float64
+    derivatives: np.ndarray  # (2, n_outputs, n_rows) float32: gradients and curvatures, before weights
+    block_losses: np.ndarray  # (n_blocks, 2) float64: training and validation
+    block_sizes: np.ndarray  # (2, n_outputs, n_blocks, 2) float64: total and largest weighted |derivative|
+    drawn_rows: np.ndarray  # (n_chunks, chunk_length) uint16: the drawn rows, then the other live ones
+    drawn_counts: np.ndarray  # (n_chunks, 2) int64: where those two lists end
+
+
+@inlined
+def _weights(problem: Problem, row: int) -> Vector:
+    return load(problem.weight, row, LANES) if len(problem.weight) else full(LANES, 1.0, np.float64)
+
+
+@inner
+def measure_block(problem: Problem, block: int, scratch: np.ndarray, state: State) -> None:
+    """Update a block's derivatives, losses and sizes. scratch: (2, n_outputs, LANES) float64."""
+    rows = range(block * BLOCK, (block + 1) * BLOCK, LANES)
+    training_loss = validation_loss = full(LANES, 0.0, np.float64)
+    for row in rows:
+        roles = load(state.roles, row, LANES)
+        loss = losses.differentiate(problem.loss, state.raw, problem.target, row, scratch) * _weights(problem, row)
+        training_loss += where(roles > VALIDATION, loss, 0.0)
+        validation_loss += where(roles == VALIDATION, loss, 0.0)
+        for output in range(len(state.raw)):
+            for order in range(2):
+                derivative = where(roles > VALIDATION, load(scratch, (order, output, 0), LANES), 0.0)
+                store(state.derivatives, (order, output, row), derivative)
+    state.block_losses[block, 0], state.block_losses[block, 1] = total(training_loss), total(validation_loss)
+    for output in range(len(state.raw)):
+        for order in range(2):
+            sums = peaks = full(LANES, 0.0, np.float64)
+            for row in rows:
+                derivative = astype(load(state.derivatives, (order, output, row), LANES), np.float64)
+                size = absolute(derivative) * _weights(problem, row)
+                sums, peaks = sums + size, maximum(peaks, size)
+            state.block_sizes[order, output, block, 0] = total(sums)
+            state.block_sizes[order, output, block, 1] = largest(peaks)
+
+
+@inner
+def draw_rows(chunk: int, share: float, seed: int, state: State) -> None:
+    """Draw a share of the chunk's training rows, and list its rows for the root of each tree."""
+    rows = state.drawn_rows[chunk]
+    first_row = chunk * len(rows)
+    roles = state.roles[first_row : first_row + len(rows)]
+    for row in range(len(roles)):
+        is_drawn = uniform(seed, first_row + row) < share
+        roles[row] = UNDRAWN + is_drawn if roles[row] > VALIDATION else roles[row]
+    n_listed = 0
+    for segment, (lowest, highest) in enumerate(((DRAWN, DRAWN), (VALIDATION, UNDRAWN))):
+        for row in range(len(roles)):
+            if n_listed < len(rows):
+                rows[n_listed] = row
+            n_listed += (lowest <= roles[row]) & (roles[row] <= highest)
+        state.drawn_counts[chunk, segment] = n_listed
+
+
+@inner
+def find_scale(block_sizes: np.ndarray, n_rows: float, is_wide: bool) -> float:
+    """Units per 1.0 for one derivative of one output. block_sizes: (n_blocks, 2)."""
+    size, peak = 0.0, 0.0
+    for block in range(len(block_sizes)):
+        size, peak = size + block_sizes[block, 0], max(peak, block_sizes[block, 1])
+    return choose_scale(size, peak, n_rows, is_wide)
+
+
+@inner
+def to_units(
+    problem: Problem, state: State, output: int, scales: tuple[float, float], rows: range, out: np.ndarray
+) -> Sums:
+    """Write the units of `rows`, which go up by LANES, to `out`. Returns the sums over the drawn ones."""
+    gradient_sum = curvature_sum = n_drawn = full(LANES, 0, np.int64)
+    for row in rows:
+        weight = _weights(problem, row)
+        gradient = astype(load(state.derivatives, (GRADIENT, output, row), LANES), np.float64) * scales[GRADIENT]
+        curvature = astype(load(state.derivatives, (CURVATURE, output, row), LANES), np.float64) * scales[CURVATURE]
+        # Every row keeps some curvature, so that no leaf is left with none.
+        if problem.repeats:
+            gradient, curvature = rint(gradient) * weight, maximum(rint(curvature), 1.0) * weight
+        else:
+            gradient, curvature = rint(gradient * weight), maximum(rint(curvature * weight), 1.0)
+        if len(out) == 2:
+            gradient_units, curvature_units = astype(gradient, np.int64), astype(curvature, np.int64)
+            store(out, (GRADIENT, row), gradient_units)
+            store(out, (CURVATURE, row), curvature_units)
+        else:  # by way of int32, which more processors convert to in vectors
+            gradient_units = astype(astype(gradient, np.int32), np.int64)
+            curvature_units = astype(astype(curvature, np.int32), np.int64)
+            store(out, (0, row), pack(gradient_units, curvature_units))
+        is_drawn = load(state.roles, row, LANES) == DRAWN
+        gradient_sum += where(is_drawn, gradient_units, 0)
+        curvature_sum += where(is_drawn, curvature_units, 0)
+        n_drawn = where(is_drawn, n_drawn + 1, n_drawn)
+    return Sums(total(gradient_sum), total(curvature_sum), total(n_drawn))

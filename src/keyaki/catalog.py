@@ -1,0 +1,31 @@
+"""Every estimator by name: for the command line, and for opening model files."""
+
+import os
+from typing import Any, NamedTuple
+
+from keyaki.base import Estimator
+from keyaki.boosting.estimators import GradientBoostingClassifier, GradientBoostingRegressor
+from keyaki.store.container import ModelFileError, damaged, read_parts
+
+
+class Method(NamedTuple):
+    classifier: type[Estimator] | None
+    regressor: type[Estimator] | None
+
+
+METHODS = {
+    "boosting": Method(GradientBoostingClassifier, GradientBoostingRegressor),
+}
+
+_ESTIMATORS = {kind.__name__: kind for method in METHODS.values() for kind in method if kind}
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Open a model written by `save` or `keyaki fit`. Raises `ModelFileError` if the file is not a sound one."""
+    parts = read_parts(path)
+    try:
+        if (name := parts["estimator"]) in _ESTIMATORS:
+            return _ESTIMATORS[name]._from_parts(parts)
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError):
+        raise damaged(path) from None
+    raise ModelFileError(f"{path} holds a {name!r}, which this keyaki does not have. Upgrade keyaki.")

@@ -1,0 +1,98 @@
+"""Losses: each one's value, gradient, curvature, link and best constant.
+
+`raw` is a model's score before the link, (n_outputs, n_rows) float64. Kernels take `LANES` rows at
+a time, so arrays of rows are padded to a multiple of that. A class is given by its number.
+
+    SQUARED_ERROR   (raw - y)² / 2                   predicts raw
+    BINARY_LOG      log(1 + exp(raw)) - y raw        predicts 1 / (1 + exp(∓raw))
+    MULTICLASS_LOG  log(Σ exp(raw)) - raw[y]         predicts exp(raw) / Σ exp(raw)
+"""
+
+import numpy as np
+
+from keyaki._native.compile import inlined, kernel
+from keyaki._native.maths import exp, log
+from keyaki._native.vector import Vector, absolute, full, load, maximum, store, where
+
+SQUARED_ERROR, BINARY_LOG, MULTICLASS_LOG = range(3)
+LANES = 16
+
+_SMALLEST_CLASS_SHARE = 1e-15  # for a class whose rows all have weight zero
+
+
+def log_loss_for(n_classes: int) -> int:
+    return BINARY_LOG if n_classes == 2 else MULTICLASS_LOG
+
+
+def best_constant(loss: int, target: np.ndarray, weight: np.ndarray | None, n_classes: int) -> np.ndarray:
+    """The raw scores, (n_outputs,), that have the least loss when given to every row."""
+    if loss == SQUARED_ERROR:
+        mean = np.average(target, weights=weight)
+        return np.array([mean + np.average(target - mean, weights=weight)])  # exact for a constant target
+    amounts = np.bincount(target, weight, minlength=n_classes)
+    log_shares = np.log(np.maximum(amounts / amounts.sum(), _SMALLEST_CLASS_SHARE))
+    return np.diff(log_shares) if loss == BINARY_LOG else log_shares
+
+
+@inlined
+def _two_probabilities(raw: Vector) -> tuple[Vector, Vector]:
+    """Of class 0 and class 1. The smaller is not found by subtraction, so it keeps its digits."""
+    odds = exp(0.0 - absolute(raw))
+    larger = 1.0 / (1.0 + odds)
+    smaller = odds * larger
+    return where(raw > 0.0, smaller, larger), where(raw > 0.0, larger, smaller)
+
+
+@inlined
+def _softmax(raw: np.ndarray, row: int, out: np.ndarray) -> tuple[Vector, Vector]:
+    """Put the probabilities of `LANES` rows in `out`, (n_outputs, LANES). Returns max(raw), Σ exp(raw - max)."""
+    peak = load(raw, (0, row), LANES)
+    for output in range(1, len(raw)):
+        peak = maximum(peak, load(raw, (output, row), LANES))
+    mass = full(LANES, 0.0, np.float64)
+    for output in range(len(raw)):
+        share = exp(load(raw, (output, row), LANES) - peak)
+        store(out, (output, 0), share)
+        mass += share
+    inverse = 1.0 / mass
+    for output in range(len(raw)):
+        store(out, (output, 0), load(out, (output, 0), LANES) * inverse)
+    return peak, mass
+
+
+@inlined
+def differentiate(loss: int, raw: np.ndarray, target: np.ndarray, row: int, out: np.ndarray) -> Vector:
+    """The loss of `LANES` rows from `row` on. `out`, (2, n_outputs, LANES), gets gradient and curvature."""
+    y = load(target, row, LANES)
+    score = load(raw, (0, row), LANES)
+    if loss == SQUARED_ERROR:
+        store(out, (0, 0, 0), score - y)
+        store(out, (1, 0, 0), full(LANES, 1.0, np.float64))
+        return 0.5 * (score - y) * (score - y)
+    if loss == BINARY_LOG:
+        no, yes = _two_probabilities(score)
+        store(out, (0, 0, 0), where(y > 0.0, 0.0 - no, yes))
+        store(out, (1, 0, 0), no * yes)
+        return maximum(where(y > 0.0, 0.0 - score, score), 0.0) - log(maximum(no, yes))
+    peak, mass = _softmax(raw, row, out[0])
+    for output in range(len(raw)):
+        probability = load(out, (0, output, 0), LANES)
+        store(out, (0, output, 0), where(y == output, probability - 1.0, probability))
+        store(out, (1, output, 0), probability * (1.0 - probability))
+        score = where(y == output, load(raw, (output, row), LANES), score)
+    return peak - score + log(mass)
+
+
+@kernel
+def to_probabilities(loss: int, raw: np.ndarray, scratch: np.ndarray, out: np.ndarray) -> None:
+    """Apply a log loss's link. scratch: (n_classes, LANES). out: (n_rows, n_classes)."""
+    for row in range(0, len(out), LANES):
+        if loss == BINARY_LOG:
+            no, yes = _two_probabilities(load(raw, (0, row), LANES))
+            store(scratch, (0, 0), no)
+            store(scratch, (1, 0), yes)
+        else:
+            _softmax(raw, row, scratch)
+        for label in range(len(scratch)):
+            for lane in range(min(LANES, len(out) - row)):
+                out[row + lane, label] = scratch[label, lane]

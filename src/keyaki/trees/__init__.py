@@ -1,0 +1,1 @@
+"""Growing trees, storing them and predicting with them."""

@@ -1,0 +1,190 @@
+"""Histograms: for every bin of every column, the sums of a leaf's gradients, curvatures and rows.
+
+A histogram is (3, n_cells) integers. Functions here work on a range of columns, so threads can share one.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from keyaki._native.compile import inlined, inner
+from keyaki._native.memory import aligned_zeros, prefetch
+from keyaki._native.vector import astype, full, load, store, total
+from keyaki.table.bins import GROUP, TILE, Bins
+from keyaki.trees.partition import ACTIVE, Partition, leaf_slice
+from keyaki.trees.units import COUNT, CURVATURE, GRADIENT, ROOM, Sums, bulk, row_units, unpack
+
+_WORDS_PER_COLUMN = 264  # with 256, every column's commonest bin would compete for the same cache set
+_ROWS_AHEAD = 32
+
+
+def new_words() -> np.ndarray:
+    """Packed sums for one group of columns, all zero between uses."""
+    return aligned_zeros(GROUP * _WORDS_PER_COLUMN, np.int64)
+
+
+@inlined
+def _cells(bins: Bins, columns: range) -> range:
+    return range(bins.columns[columns.start].first_cell, bins.columns[columns.stop].first_cell, TILE)
+
+
+@inner
+def add_packed_rows(
+    group: np.ndarray,
+    first: int,
+    n_columns: int,
+    units: np.ndarray,
+    rows: np.ndarray,
+    room: int,
+    words: np.ndarray,
+) -> tuple[int, int]:
+    """Add rows to `words` while there is room. Returns how many were added and the room left.
+
+    This loop is most of a fit. group: (n_rows, width) bins, read from column `first`. units: (n_rows,).
+    """
+    for i in range(min(_ROWS_AHEAD, len(rows))):
+        prefetch(group, (rows[i], 0))
+        prefetch(units, rows[i])
+    for i in range(len(rows)):
+        ahead = rows[np.uint64(min(i + _ROWS_AHEAD, len(rows) - 1))]
+        prefetch(group, (ahead, 0))
+        prefetch(units, ahead)
+        row = rows[i]
+        word = units[row]
+        room -= bulk(word)
+        if room < 0:
+            return i, 0
+        for column in range(GROUP):  # a constant bound, so that the loop is unrolled
+            if column == n_columns:
+                break
+            words[np.uint64(column * _WORDS_PER_COLUMN + group[row, np.uint64(first + column)])] += word
+    return len(rows), room
+
+
+@inner
+def _flush(bins: Bins, columns: range, is_first: bool, words: np.ndarray, out: np.ndarray) -> None:
+    """Move the packed sums of `columns` into the histogram `out`, replacing its content if `is_first`."""
+    for column in columns:
+        offset = (column - columns.start) * _WORDS_PER_COLUMN - bins.columns[column].first_cell
+        for cell in _cells(bins, range(column, column + 1)):
+            sums = unpack(load(words, offset + cell, TILE))
+            store(words, offset + cell, full(TILE, 0, np.int64))
+            for plane in range(3):
+                part = astype(sums[plane], out.dtype)
+                store(out, (plane, cell), part if is_first else part + load(out, (plane, cell), TILE))
+
+
+@inner
+def _fill_packed(
+    bins: Bins,
+    units: np.ndarray,
+    partition: Partition,
+    leaf: int,
+    chunks: range,
+    columns: range,
+    words: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Fill columns that lie within one group."""
+    group, length = bins.by_row[columns.start // GROUP], partition.rows.shape[1]
+    room, is_first = ROOM, True
+    for chunk in chunks:
+        rows, start = partition.rows[chunk][leaf_slice(partition, chunk, ACTIVE, leaf)], chunk * length
+        while len(rows):
+            n_added, room = add_packed_rows(
+                group[start:], columns.start % GROUP, len(columns), units[0, start:], rows, room, words
+            )
+            rows = rows[n_added:]
+            if len(rows):
+                _flush(bins, columns, is_first, words, out)
+                room, is_first = ROOM, False
+    _flush(bins, columns, is_first, words, out)
+
+
+@inlined
+def _add_to_cell(cell: int, gradient: int, curvature: int, n_rows: int, out: np.ndarray) -> None:
+    out[GRADIENT, cell] += gradient
+    out[CURVATURE, cell] += curvature
+    out[COUNT, cell] += n_rows
+
+
+@inner
+def _fill_unpacked(
+    bins: Bins,
+    units: np.ndarray,
+    partition: Partition,
+    leaf: int,
+    chunks: range,
+    columns: range,
+    out: np.ndarray,
+) -> None:
+    """For wide units, and for sparse tables, whose cells are too many to flush often."""
+    for plane in range(3):
+        for cell in _cells(bins, columns):
+            store(out, (plane, cell), full(TILE, 0, np.int32))
+    for chunk in chunks:
+        for row_in_chunk in partition.rows[chunk][leaf_slice(partition, chunk, ACTIVE, leaf)]:
+            row = chunk * partition.rows.shape[1] + row_in_chunk
+            gradient, curvature = row_units(units, row)
+            if len(bins.row_starts):
+                for cell in bins.row_cells[bins.row_starts[row] : bins.row_starts[row + 1]]:
+                    _add_to_cell(cell, gradient, curvature, 1, out)
+            else:
+                for column in columns:
+                    cell = bins.columns[column].first_cell + bins.by_row[column // GROUP, row, column % GROUP]
+                    _add_to_cell(cell, gradient, curvature, 1, out)
+
+
+@inner
+def fill(
+    bins: Bins,
+    units: np.ndarray,
+    partition: Partition,
+    leaf: int,
+    chunks: range,
+    columns: range,
+    words: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Set `columns` of the histogram `out` from the active rows that `leaf` has in `chunks`.
+
+    A sparse table is filled for all its columns at once, and without its zeros: see `add_zeros`.
+    """
+    if len(units) == 2 or len(bins.row_starts):
+        _fill_unpacked(bins, units, partition, leaf, chunks, columns, out)
+        return
+    start = columns.start
+    while start < columns.stop:
+        stop = min((start // GROUP + 1) * GROUP, columns.stop)
+        _fill_packed(bins, units, partition, leaf, chunks, range(start, stop), words, out)
+        start = stop
+
+
+@inner
+def reduce(bins: Bins, parts: np.ndarray, columns: range, out: np.ndarray) -> None:
+    """Set `columns` of `out` to the sum of `parts`, (n_parts, 3, n_cells)."""
+    for plane in range(3):
+        for cell in _cells(bins, columns):
+            sums = load(parts, (0, plane, cell), TILE)
+            for part in range(1, len(parts)):
+                sums += load(parts, (part, plane, cell), TILE)
+            store(out, (plane, cell), sums)
+
+
+@inner
+def add_zeros(bins: Bins, leaf: Sums, columns: range, out: np.ndarray) -> None:
+    """Credit each sparse column's zero bin with whatever its entries leave of the leaf's sums."""
+    for column in columns:
+        for plane in range(3):
+            sums: Any = full(TILE, 0, out.dtype)
+            for cell in _cells(bins, range(column, column + 1)):
+                sums += load(out, (plane, cell), TILE)
+            out[plane, bins.columns[column].first_cell + bins.columns[column].zero_bin] += leaf[plane] - total(sums)
+
+
+@inner
+def subtract(bins: Bins, child: np.ndarray, columns: range, parent: np.ndarray) -> None:
+    """Turn `columns` of `parent` into the histogram of the sibling of `child`."""
+    for plane in range(3):
+        for cell in _cells(bins, columns):
+            store(parent, (plane, cell), load(parent, (plane, cell), TILE) - load(child, (plane, cell), TILE))
