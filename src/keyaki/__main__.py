@@ -1,0 +1,3 @@
+from keyaki.cli import main
+
+main()
