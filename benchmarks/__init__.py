@@ -1,0 +1,1 @@
+"""keyaki timed beside its peers. See docs/benchmarks.md."""
