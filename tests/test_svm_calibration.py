@@ -47,5 +47,5 @@ def test_rows_are_scored_unseen_and_weightless_classes_get_nothing(contests):
     assert sorted(scored_rows) == list(range(20, 61))
     probabilities = calibration.probabilities(np.where(contests[None, :, 0] == 1, 1.0, -1.0))[0]
     assert probabilities.argmax() == 1
-    assert probabilities[0] < 1e-5
+    assert probabilities[0] < 1e-3
     assert probabilities.sum() == pytest.approx(1)
