@@ -1,0 +1,131 @@
+"""The weighted mean and standard deviation of every column of a dense or CSR matrix."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keyaki._native.compile import kernel
+from keyaki._native.team import for_each, thread_count
+
+LARGEST = 1e150  # a value's square must be a float64
+_CELLS_IN_A_BLOCK = 2**20
+
+
+class Moments(NamedTuple):
+    """Of the values that are present in rows of positive weight. Each is (n_columns,)."""
+
+    mean: np.ndarray  # exact for a constant column
+    deviation: np.ndarray  # exactly 0 for a constant column
+    has_gaps: np.ndarray  # bool
+    is_clean: bool  # no row holds a NaN, whatever its weight
+
+
+def read_only(values: np.ndarray) -> np.ndarray:
+    """Numba compiles again for an array that is read-only, so users' arrays are all passed as such."""
+    view = values.view()
+    view.flags.writeable = False
+    return view
+
+
+def refuse_extremes(values: np.ndarray, rows: np.ndarray | None, name: str) -> None:
+    """`values` are those of the column `name`, in `rows` or else in every row."""
+    if (extreme := np.abs(values) > np.float64(LARGEST)).any():
+        row = extreme.argmax() if rows is None else rows[extreme.argmax()]
+        raise ValueError(
+            f"{name} holds infinity or a number beyond {LARGEST:g} in row {row + 1} (counting from 1). "
+            "Correct that value or make it missing."
+        )
+
+
+def measure(
+    values: Any, weight: np.ndarray | None, describe: Callable[[int], str], n_jobs: int | None = None
+) -> Moments:
+    """`describe` names a column in the error about an infinity."""
+    n_rows, n_columns = values.shape
+    amount = n_rows if weight is None else weight.sum()
+    with np.errstate(all="ignore"):
+        if isinstance(values, np.ndarray):
+            mean, variance = _dense_moments(values, weight, amount, n_jobs)
+        else:
+            mean, variance = _sparse_moments(values, weight, amount)
+        # The quick pass knows nothing of NaN and infinity, but both show in its results.
+        suspects = np.flatnonzero(~(mean**2 + variance < LARGEST**2 / n_rows))
+    has_gaps, is_clean = np.zeros(n_columns, bool), True
+    by_column = values if isinstance(values, np.ndarray) or not len(suspects) else values.tocsc()
+    for j in suspects:
+        column = by_column[:, j] if isinstance(values, np.ndarray) else by_column[:, [j]].toarray().ravel()
+        refuse_extremes(column, None, describe(j))
+        mean[j], variance[j], has_gaps[j] = _gappy_moments(column.astype(np.float64), weight)
+        is_clean = is_clean and not np.isnan(column).any()
+    return Moments(mean, np.sqrt(np.maximum(variance, 0.0)), has_gaps, is_clean)
+
+
+@kernel
+def _add_powers(values: np.ndarray, weight: np.ndarray, origin: np.ndarray, out: np.ndarray) -> None:
+    """Add Σ weight (x - origin) to out[0] and Σ weight (x - origin)² to out[1]. An empty `weight` is all ones."""
+    sums, squares = out[0], out[1]
+    for row in range(len(values)):
+        x, amount = values[row], weight[row] if len(weight) else 1.0
+        for j in range(len(origin)):
+            offset = x[j] - origin[j]
+            sums[j] += amount * offset
+            squares[j] += amount * (offset * offset)
+
+
+def _dense_moments(
+    values: np.ndarray, weight: np.ndarray | None, amount: float, n_jobs: int | None
+) -> tuple[np.ndarray, np.ndarray]:
+    # Measured from one of its own values, a column keeps its digits however far from zero it lies.
+    origin = values[0 if weight is None else weight.argmax()].astype(np.float64)
+    values, weight = read_only(values), read_only(np.empty(0) if weight is None else np.ascontiguousarray(weight))
+    step = max(64, _CELLS_IN_A_BLOCK // max(values.shape[1], 1))
+    powers = np.zeros((-(-len(values) // step), 2, values.shape[1]))
+
+    def add_block(block: int) -> None:
+        rows = slice(block * step, (block + 1) * step)
+        own = np.zeros_like(powers[block])  # no cache line is shared with another thread's
+        _add_powers(values[rows], weight[rows], origin, own)
+        powers[block] = own
+
+    for_each(range(len(powers)), add_block, thread_count(n_jobs, len(powers)))
+    offset, square = powers.sum(axis=0) / amount
+    return origin + offset, square - offset**2
+
+
+@kernel
+def _add_entry_powers(
+    starts: np.ndarray, columns: np.ndarray, data: np.ndarray, weight: np.ndarray, out: np.ndarray
+) -> None:
+    """out, (n_columns, 4), holds an origin and gets Σ weight (x - origin)ᵏ over stored entries, k = 0, 1, 2."""
+    for row in range(len(starts) - 1):
+        amount = weight[row] if len(weight) else 1.0
+        for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            powers = out[np.uint64(columns[entry])]
+            offset = data[entry] - powers[0]
+            powers[1] += amount
+            powers[2] += amount * offset
+            powers[3] += amount * (offset * offset)
+
+
+def _sparse_moments(values: Any, weight: np.ndarray | None, amount: float) -> tuple[np.ndarray, np.ndarray]:
+    powers = np.zeros((values.shape[1], 4))
+    row = 0 if weight is None else weight.argmax()
+    entries = slice(values.indptr[row], values.indptr[row + 1])
+    powers[values.indices[entries], 0] = values.data[entries]
+    weight = np.empty(0) if weight is None else np.ascontiguousarray(weight)
+    _add_entry_powers(*map(read_only, (values.indptr, values.indices, values.data, weight)), powers)
+    origin, stored, sums, squares = powers.T
+    zeros = np.where(stored < amount * (1 - 1e-11), amount - stored, 0.0)  # the two sums round differently
+    offset = (sums - zeros * origin) / amount
+    return origin + offset, (squares + zeros * origin**2) / amount - offset**2
+
+
+def _gappy_moments(column: np.ndarray, weight: np.ndarray | None) -> tuple[float, float, bool]:
+    counted = np.ones(len(column), bool) if weight is None else weight > 0
+    present = counted & ~np.isnan(column)
+    if not present.any():
+        return 0.0, 0.0, False
+    values, weight = column[present], None if weight is None else weight[present] / weight.max()
+    mean = values[0] + np.average(values - values[0], weights=weight)
+    return mean, np.average((values - mean) ** 2, weights=weight), present.sum() < counted.sum()
