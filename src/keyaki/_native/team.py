@@ -112,13 +112,29 @@ def for_each(items: Sequence[Item], task: Callable[[Item], object], n_threads: i
             task(item)
         return
     waiting, lock = list(reversed(items)), threading.Lock()
+    errors: list[BaseException] = []
 
-    def work(member: Member) -> None:
-        while not member.signals[_CANCELLED]:
-            with lock:
-                if not waiting:
-                    return
-                item = waiting.pop()
-            task(item)
+    def work() -> None:
+        try:
+            while not errors:
+                with lock:
+                    if not waiting:
+                        return
+                    item = waiting.pop()
+                task(item)
+        except BaseException as error:
+            errors.append(error)
 
-    run_team(min(n_threads, len(items)), work)
+    # The caller works too. Were it to wait, two new threads would often be placed on one core.
+    helpers = [threading.Thread(target=work, daemon=True) for _ in range(min(n_threads, len(items)) - 1)]
+    try:
+        for helper in helpers:
+            helper.start()
+        work()
+        for helper in helpers:
+            while helper.is_alive() and not errors:
+                helper.join(_SECONDS_BETWEEN_REPORTS)
+    except BaseException as error:
+        errors.append(error)
+    if errors:
+        raise errors[0]
