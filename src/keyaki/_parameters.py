@@ -36,6 +36,16 @@ class Allowed(NamedTuple):
         return text + (f" that is {' and '.join(conditions)}" if conditions else "") + (", or None" * self.or_none)
 
 
+class OneOf(NamedTuple):
+    values: tuple[Any, ...]
+
+    def admits(self, value: Any) -> bool:
+        return isinstance(value, str | Real) and value in self.values
+
+    def __str__(self) -> str:
+        return " or ".join(map(repr, self.values))
+
+
 N_JOBS = Allowed(int, but_not=0, or_none=True)
 
 
