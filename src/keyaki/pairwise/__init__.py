@@ -1,0 +1,1 @@
+"""Distances and dot products between many rows, for neighbours and kernels alike."""

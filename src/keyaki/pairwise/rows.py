@@ -1,0 +1,115 @@
+"""Rows of the scaled matrix, with its well-filled columns dense and the others sparse.
+
+A table of measurements and many-levelled categories needs both at once, and either part may be empty.
+So no kernel has a sparse twin.
+"""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy import sparse
+
+from keyaki._native.compile import kernel
+from keyaki.store.checks import array_part, require
+from keyaki.store.container import Parts
+from keyaki.table.matrix import Matrix
+from keyaki.table.matrix_moments import LARGEST
+
+# A sparse column costs two cycles for each pair of its entries; a dense one a cycle for 32 pairs of rows.
+_LEAST_DENSE_SHARE = 1 / 8
+_ROWS_FOR_CENTRE = 31
+
+
+class Rows(NamedTuple):
+    dense: np.ndarray  # (n_rows, n_dense)
+    starts: np.ndarray  # (n_rows + 1,) int64: where each row's sparse entries begin
+    columns: np.ndarray  # (n_entries,) int32, rising within a row
+    values: np.ndarray  # (n_entries,)
+    n_sparse: int
+
+    @classmethod
+    def join(cls, dense: np.ndarray, rest: Any = None) -> Self:
+        """From a dense part, and a sparse part as CSR."""
+        dense = np.ascontiguousarray(dense)
+        if rest is None:
+            return cls(dense, np.zeros(len(dense) + 1, np.int64), np.empty(0, np.int32), np.empty(0), 0)
+        rest.sum_duplicates()
+        return cls(dense, rest.indptr.astype(np.int64), rest.indices.astype(np.int32), rest.data, rest.shape[1])
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.dense)
+
+    @property
+    def sparse_part(self) -> Any:
+        return sparse.csr_array((self.values, self.columns, self.starts), (self.n_rows, self.n_sparse))
+
+    def take(self, rows: np.ndarray | slice) -> Self:
+        return self.join(self.dense[rows], self.sparse_part[rows] if self.n_sparse else None)
+
+    def to_parts(self) -> Parts:
+        return {"dense": self.dense, "starts": self.starts, "columns": self.columns, "values": self.values}
+
+    @classmethod
+    def from_parts(cls, parts: Parts, is_dense: np.ndarray) -> Self:
+        dense = array_part(parts["dense"], np.float64, None, np.count_nonzero(is_dense))
+        starts = array_part(parts["starts"], np.int64, len(dense) + 1)
+        require(starts[0] == 0 and (np.diff(starts) >= 0).all())
+        columns, values = array_part(parts["columns"], np.int32, starts[-1]), parts["values"]
+        rows = cls(dense, starts, columns, array_part(values, np.float64, starts[-1]), len(is_dense) - dense.shape[1])
+        require(((columns >= 0) & (columns < rows.n_sparse)).all() and rows.sparse_part.has_canonical_format)
+        require((np.abs(dense) <= LARGEST).all() and (np.abs(values) <= LARGEST).all())
+        return rows
+
+
+def choose_dense_columns(matrix: Matrix) -> np.ndarray:
+    """(n_terms,) bool. Every centred column is among them."""
+    values = matrix.values
+    if isinstance(values, np.ndarray):
+        return np.ones(values.shape[1], bool)
+    n_entries = np.bincount(values.indices, minlength=values.shape[1])
+    return (n_entries >= _LEAST_DENSE_SHARE * values.shape[0]) | (matrix.centre != 0)
+
+
+@kernel
+def _scale(values: np.ndarray, centre: np.ndarray, scale: np.ndarray, out: np.ndarray) -> None:
+    for row in range(len(out)):
+        for column in range(len(centre)):
+            # A new row can be any number of deviations away, but its squared distance must stay finite.
+            out[row, column] = min(max((values[row, column] - centre[column]) / scale[column], -LARGEST), LARGEST)
+
+
+def split_rows(matrix: Matrix, is_dense: np.ndarray, rows: np.ndarray | slice = slice(None)) -> Rows:
+    """These rows of a matrix, centred and scaled, in float64."""
+    values, centre, scale = matrix.values[rows], matrix.centre, matrix.scale
+    rest = None
+    if not is_dense.all():
+        rest = sparse.csr_array(values[:, ~is_dense], dtype=np.float64)
+        with np.errstate(over="ignore"):
+            rest.data = (rest.data / scale[~is_dense][rest.indices]).clip(-LARGEST, LARGEST)
+        values, centre, scale = values[:, is_dense], centre[is_dense], scale[is_dense]
+    values = np.ascontiguousarray(values if isinstance(values, np.ndarray) else values.toarray()).view()
+    values.flags.writeable = False  # so that writable and read-only tables share one compiled kernel
+    dense = np.empty(values.shape)
+    _scale(values, centre, scale, dense)
+    return Rows.join(dense, rest)
+
+
+def as_matrix(rows: Rows, is_dense: np.ndarray) -> Any:
+    """The rows with their columns in the original order: an array if all are dense, else CSR."""
+    if not rows.n_sparse:
+        return rows.dense
+    order = np.argsort(np.argsort(~is_dense, kind="stable"))
+    return sparse.hstack([sparse.csr_array(rows.dense), rows.sparse_part], format="csr")[:, order].sorted_indices()
+
+
+def central_point(rows: Rows) -> np.ndarray:
+    """(n_dense,): the median of a few rows, which an outlier cannot drag away as it would the mean."""
+    few = rows.dense[:: rows.n_rows // _ROWS_FOR_CENTRE + 1]
+    return np.sort(few, axis=0)[len(few) // 2] if len(few) else np.zeros(few.shape[1])
+
+
+def combine_rows(weights: np.ndarray, rows: Rows) -> Rows:
+    """weights @ rows. Not by BLAS, whose rounding varies with the processor and its threads."""
+    mixture = sparse.csr_array(weights)
+    return Rows.join(mixture @ rows.dense, mixture @ rows.sparse_part if rows.n_sparse else None)
