@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 
 from keyaki.base import Estimator
 from keyaki.boosting.estimators import GradientBoostingClassifier, GradientBoostingRegressor
+from keyaki.neighbors.estimators import KNeighborsClassifier, KNeighborsRegressor
 from keyaki.store.container import ModelFileError, damaged, read_parts
+from keyaki.svm.estimators import SVC, SVR
 
 
 class Method(NamedTuple):
@@ -15,6 +17,8 @@ class Method(NamedTuple):
 
 METHODS = {
     "boosting": Method(GradientBoostingClassifier, GradientBoostingRegressor),
+    "knn": Method(KNeighborsClassifier, KNeighborsRegressor),
+    "svm": Method(SVC, SVR),
 }
 
 _ESTIMATORS = {kind.__name__: kind for method in METHODS.values() for kind in method if kind}

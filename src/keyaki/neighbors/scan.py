@@ -1,0 +1,161 @@
+"""Exact neighbours by a scan of every point: a float32 tile sifts them, and direct subtraction decides.
+
+Let D be the distance (squared, if Euclidean) from query q to point p, and |q|, |p| their distances from
+the centre. An entry of the tile comes of m roundings, each within 2⁻²⁴ of a number below 1.5 (|q| + |p|), so
+the D that it implies is within c (|q| + |p|) of the truth, where c = (3m + 16) 2⁻²⁴ also covers rounding
+the inputs. That margin is built into the sizes, which makes
+
+    L = size(q) - c |q| - 2 entry
+
+a lower bound on D: a point whose L is above the k-th distance so far needs no second look. And since
+|p| ≤ 2 |q| + 2 D, there is an upper bound too: D ≤ (L + 6 c |q|) / (1 - 4 c).
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from keyaki._native.compile import inlined, inner, kernel
+from keyaki._native.lanes import as_bits, lowest_bit
+from keyaki._native.vector import Vector, count_true, full, largest, load, maximum, where
+from keyaki.neighbors.nearest import Nearest, is_nearer, replace_farthest
+from keyaki.pairwise.rows import Rows, central_point
+from keyaki.pairwise.tile import HEIGHT, WIDTH, Frame, Points, fill_tile, frame_points, frame_rows, measure, new_tile
+
+_FARTHEST_POINT = 2.0**40  # from the centre, within the frame: far from both ends of float32's range
+_FARTHEST_QUERY = 2.0**100  # beyond this a tile might overflow, so it is not trusted
+_UNDERFLOW = 2.0**-100
+
+
+class _Bounds(NamedTuple):
+    """In the frame's units, L = base - 2 entry and D ≤ (L + slack) * stretch."""
+
+    bases: np.ndarray  # (n_queries,)
+    slacks: np.ndarray  # (n_queries,)
+    stretch: float
+    unit: float  # a distance of 1, in the frame
+
+
+class Scan:
+    def __init__(self, rows: Rows, is_manhattan: bool) -> None:
+        self._rows, self._is_manhattan = rows, is_manhattan
+        longest = int(np.diff(rows.starts).max()) if rows.n_sparse else 0
+        self._error = (3 * (rows.dense.shape[1] + 2 * longest) + 16) * 2.0**-24
+        centre = central_point(rows)
+        sizes, norms = measure(rows, centre, is_manhattan)
+        self._unit = _FARTHEST_POINT / max(norms.max(), 1e-280)
+        self._frame = Frame(centre, self._unit if is_manhattan else math.sqrt(self._unit), np.float32)
+        offsets = (self._error * norms - sizes) * (self._unit / 2)
+        self._points = frame_points(rows, np.arange(rows.n_rows), self._frame, offsets, -np.inf)
+
+    def search(self, queries: Rows, out: Nearest) -> None:
+        error = self._error
+        with np.errstate(over="ignore", invalid="ignore"):
+            sizes, norms = measure(queries, self._frame.centre, self._is_manhattan) * self._unit
+            is_trusted = (norms < _FARTHEST_QUERY) & (error < 1 / 8)
+            bases = np.where(is_trusted, sizes - error * norms - _UNDERFLOW, -np.inf)
+        bounds = _Bounds(bases, 6 * error * norms + 2 * _UNDERFLOW, 1 / (1 - 4 * error), self._unit)
+        framed = frame_rows(queries, np.arange(queries.n_rows), self._frame)
+        _scan(queries, framed, self._rows, self._points, bounds, self._is_manhattan, new_tile(self._points), out)
+
+
+@inlined
+def _term(difference: float, is_manhattan: bool) -> float:
+    return abs(difference) if is_manhattan else difference * difference
+
+
+@inlined
+def _distance(queries: Rows, query: int, rows: Rows, row: int, is_manhattan: bool) -> float:
+    distance = 0.0
+    for column in range(rows.dense.shape[1]):
+        distance += _term(queries.dense[query, column] - rows.dense[row, column], is_manhattan)
+    i, i_stop, j, j_stop = queries.starts[query], queries.starts[query + 1], rows.starts[row], rows.starts[row + 1]
+    while i < i_stop or j < j_stop:
+        ours = queries.columns[i] if i < i_stop else rows.n_sparse
+        theirs = rows.columns[j] if j < j_stop else rows.n_sparse
+        a, b = queries.values[i] if ours <= theirs else 0.0, rows.values[j] if theirs <= ours else 0.0
+        distance += _term(a - b, is_manhattan)
+        i, j = i + (ours <= theirs), j + (theirs <= ours)
+    return distance
+
+
+@inlined
+def _least_entry(bounds: _Bounds, query: int, distance: float) -> float:
+    """What a point's entry must reach, if it is within `distance` in the frame's units."""
+    least = (bounds.bases[query] - distance) / 2
+    return least - abs(least) * 2.0**-23  # to stay below it when rounded to float32
+
+
+@inlined
+def _kth_largest(values: Vector, k: int) -> float:
+    """Or a smaller one, if some are equal."""
+    for _ in range(k - 1):
+        values = where(values < largest(values), values, -np.inf)
+    return largest(values)
+
+
+@inlined
+def _cutoff(entries: np.ndarray, bounds: _Bounds, query: int, kth_distance: float, k: int) -> float:
+    """The least of a tile's entries that could belong to a neighbour. Infinite if none could."""
+    if bounds.bases[query] == -np.inf:
+        return -np.inf
+    peaks = full(WIDTH, -np.inf, np.float32)
+    for place in range(0, len(entries), WIDTH):
+        peaks = maximum(load(entries, place, WIDTH), peaks)
+    cutoff = _least_entry(bounds, query, kth_distance * bounds.unit)
+    n_hopeful = count_true(peaks >= cutoff)
+    if n_hopeful > k:  # k of these peaks are sure to be within some distance, which rules out most of the rest
+        sure = (bounds.bases[query] - 2 * _kth_largest(peaks, k) + bounds.slacks[query]) * bounds.stretch
+        cutoff = max(cutoff, _least_entry(bounds, query, sure))
+    return cutoff if n_hopeful else np.inf
+
+
+@inner
+def _sift(
+    entries: np.ndarray,
+    cutoff: float,
+    start: int,
+    queries: Rows,
+    query: int,
+    rows: Rows,
+    bounds: _Bounds,
+    is_manhattan: bool,
+    out: Nearest,
+) -> None:
+    """Measure each point, from `start` on, whose entry reaches the cutoff, and keep it if it is near enough."""
+    distances, found = out.distances[query], out.rows[query]
+    for place in range(0, len(entries), WIDTH):
+        hopeful = as_bits(load(entries, place, WIDTH) < cutoff) ^ (2**WIDTH - 1)
+        while hopeful:
+            row = start + place + lowest_bit(hopeful)
+            hopeful &= hopeful - 1
+            if row >= len(rows.dense) or distances[0] == 0:
+                return
+            distance = _distance(queries, query, rows, row, is_manhattan)
+            if is_nearer(distance, row, distances[0], found[0]):
+                replace_farthest(distances, found, len(found), distance, row)
+                cutoff = max(cutoff, _least_entry(bounds, query, distances[0] * bounds.unit))
+
+
+@kernel
+def _scan(
+    queries: Rows,
+    framed: Rows,
+    rows: Rows,
+    points: Points,
+    bounds: _Bounds,
+    is_manhattan: bool,
+    tile: np.ndarray,
+    out: Nearest,
+) -> None:
+    n_queries, k = out.rows.shape
+    for start in range(0, len(points.offsets), tile.shape[1]):
+        stop = min(start + tile.shape[1], len(points.offsets))
+        for first in range(0, n_queries, HEIGHT):
+            fill_tile(framed, first, points, start, stop, is_manhattan, tile)
+            for query in range(first, min(first + HEIGHT, n_queries)):
+                entries = tile[query - first, : stop - start]
+                cutoff = _cutoff(entries, bounds, query, out.distances[query, 0], k)
+                if cutoff < np.inf:
+                    _sift(entries, cutoff, start, queries, query, rows, bounds, is_manhattan, out)

@@ -1,0 +1,207 @@
+"""Exact neighbours by a k-d tree, for points that fill few dimensions.
+
+The points are put in k-d order: halved at the median of their widest column, again and again. Then each
+`FAN` points in a row get a bounding box, each `FAN` boxes a larger one, and so on up to the root:
+
+    level 2   [          box           |    box ...        a group: FAN boxes, measured as one vector
+    level 1   [ box | box | ... | box ] [ box | box ...
+    level 0   [ . . . . ] [ . . . . ] ...                  a point is a box with no extent
+
+A box's distance is summed as a point's is, so even after rounding it is never more than any point's within.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from keyaki._native.compile import inlined, inner, kernel
+from keyaki._native.draws import mix
+from keyaki._native.lanes import as_bits, lowest_bit, smallest
+from keyaki._native.memory import aligned_zeros
+from keyaki._native.team import for_each, thread_count
+from keyaki._native.vector import Vector, full, lane_numbers, largest, load, maximum, store, where
+from keyaki.neighbors.nearest import NO_ROW, Nearest, is_nearer, replace_farthest
+from keyaki.pairwise.rows import Rows
+
+FAN = 16
+
+_ROWS_PER_TASK = 2**14
+_ROW_BITS = 2**32 - 1
+
+
+class _Boxes(NamedTuple):
+    corners: np.ndarray  # (n_groups + n_upper, n_columns, FAN): low corners, then the high ones above level 0
+    first_rows: np.ndarray  # (n_groups, FAN) int32: the earliest row in each box; NO_ROW if it is empty
+    level_starts: np.ndarray  # (n_levels + 1,): each level's first group
+
+
+class Tree:
+    def __init__(self, rows: Rows, is_manhattan: bool, n_jobs: int | None) -> None:
+        self._is_manhattan = is_manhattan
+        n_groups = [-(-rows.n_rows // FAN)]
+        while n_groups[-1] > 1:
+            n_groups.append(-(-n_groups[-1] // FAN))
+        corners = aligned_zeros((sum(n_groups) + sum(n_groups[1:]), rows.dense.shape[1], FAN), np.float64)
+        self._boxes = _Boxes(corners, np.full((sum(n_groups), FAN), NO_ROW, np.int32), np.cumsum([0, *n_groups]))
+        corners[n_groups[0] - 1 :] = np.inf
+
+        keys = np.arange(rows.n_rows, dtype=np.int64)
+        n_threads = thread_count(n_jobs, rows.n_rows / _ROWS_PER_TASK)
+        span = max(1 << (rows.n_rows - 1).bit_length(), FAN)
+        while span > _ROWS_PER_TASK:
+            for_each(range(0, len(keys), span), partial(_halve_span, rows.dense, keys, span), n_threads)
+            span //= 2
+        for_each(range(0, len(keys), span), partial(_fill_span, rows.dense, keys, span, self._boxes), n_threads)
+        _enclose(self._boxes)
+
+    def search(self, queries: Rows, out: Nearest) -> int:
+        """Returns how many groups were opened."""
+        waiting = aligned_zeros((len(self._boxes.level_starts), FAN), np.float64)
+        return _search(self._boxes, queries.dense, self._is_manhattan, waiting, out)
+
+
+@inlined
+def _widest_column(points: np.ndarray, keys: np.ndarray) -> int:
+    """Judged by a sample that grows with the stakes."""
+    step = len(keys) // (8 if len(keys) <= 256 else 64) + 1
+    widest, most = 0, 0.0
+    for column in range(points.shape[1]):
+        low, high = np.inf, -np.inf
+        for i in range(0, len(keys), step):
+            value = points[np.uint64(keys[i] & _ROW_BITS), column]
+            low, high = min(low, value), max(high, value)
+        if high - low > most:
+            widest, most = column, high - low
+    return widest
+
+
+@inlined
+def _partition(keys: np.ndarray, n_low: int) -> None:
+    """Bring the `n_low` least of these distinct keys to the front, by quickselect without branches."""
+    start, stop, n_rounds = 0, len(keys), 0
+    while start < n_low < stop:
+        part, draw = keys[start:stop], mix(len(keys), n_rounds)
+        a = part[((draw & 0xFFFFF) * len(part)) >> 20]
+        b = part[(((draw >> 20) & 0xFFFFF) * len(part)) >> 20]
+        c = part[(((draw >> 40) & 0xFFFFF) * len(part)) >> 20]
+        pivot, n_below = max(min(a, b), min(max(a, b), c)), np.uint64(0)
+        for i in range(len(part)):
+            key = part[i]
+            part[i] = part[n_below]
+            part[n_below] = key
+            n_below += np.uint64(key <= pivot)
+        middle, n_rounds = start + int(np.int64(n_below)), n_rounds + 1
+        start, stop = (middle, stop) if middle <= n_low else (start, middle)
+
+
+@inner
+def _halve(points: np.ndarray, keys: np.ndarray, n_low: int) -> None:
+    """A key holds its row in its low half. Its high half is set here, to the leading bits of a coordinate."""
+    if n_low >= len(keys):
+        return
+    column = _widest_column(points, keys)
+    origin = points[keys[len(keys) // 2] & _ROW_BITS, column]
+    for i in range(len(keys)):
+        row = keys[i] & _ROW_BITS
+        bits = np.float64(points[np.uint64(row), column] - origin).view(np.int64)
+        keys[i] = ((bits ^ ((bits >> 63) & (2**63 - 1))) & ~_ROW_BITS) | row  # negative floats sort backwards
+    _partition(keys, n_low)
+
+
+@kernel
+def _halve_span(points: np.ndarray, keys: np.ndarray, span: int, start: int) -> None:
+    _halve(points, keys[start : start + span], span // 2)
+
+
+@kernel
+def _fill_span(points: np.ndarray, keys: np.ndarray, span: int, out: _Boxes, start: int) -> None:
+    """Finish ordering a span of keys, and copy its points to level 0."""
+    stop = min(start + span, len(keys))
+    while span > FAN:
+        for first in range(start, stop, span):
+            _halve(points, keys[first : first + span], span // 2)
+        span //= 2
+    for place in range(start, stop):
+        group, lane, row = place // FAN, place % FAN, keys[place] & _ROW_BITS
+        out.first_rows[group, lane] = row
+        for column in range(points.shape[1]):
+            out.corners[group, column, lane] = points[row, column]
+
+
+@inlined
+def _high(boxes: _Boxes, group: int) -> int:
+    """Where a group's high corners are."""
+    n_lowest = boxes.level_starts[1]
+    return group if group < n_lowest else group - n_lowest + len(boxes.first_rows)
+
+
+@kernel
+def _enclose(boxes: _Boxes) -> None:
+    """Fill in every level above the points."""
+    starts = boxes.level_starts
+    for level in range(len(starts) - 2):
+        for place in range(starts[level + 1] - starts[level]):
+            group, parent, lane = starts[level] + place, starts[level + 1] + place // FAN, place % FAN
+            boxes.first_rows[parent, lane] = smallest(load(boxes.first_rows, (group, 0), FAN))
+            for column in range(boxes.corners.shape[1]):
+                boxes.corners[parent, column, lane] = smallest(load(boxes.corners, (group, column, 0), FAN))
+                highs = load(boxes.corners, (_high(boxes, group), column, 0), FAN)
+                boxes.corners[_high(boxes, parent), column, lane] = largest(where(highs < np.inf, highs, -np.inf))
+
+
+@inlined
+def _box_distances(boxes: _Boxes, group: int, query: np.ndarray, is_manhattan: bool) -> Vector:
+    lows, highs = boxes.corners[group], boxes.corners[_high(boxes, group)]
+    distances = full(FAN, 0.0, np.float64)
+    for column in range(len(query)):
+        below, above = load(lows, (column, 0), FAN) - query[column], query[column] - load(highs, (column, 0), FAN)
+        gaps = maximum(maximum(below, above), 0.0)
+        distances += gaps if is_manhattan else gaps * gaps
+    return distances
+
+
+@inlined
+def _nearest_lane(distances: Vector, least: float, first_rows: Vector) -> int:
+    lanes = as_bits(distances == least)
+    if lanes & (lanes - 1):  # taking the earliest row first, a search never wades through copies of one point
+        rows = where(distances == least, first_rows, NO_ROW)
+        lanes = as_bits(rows == smallest(rows))
+    return lowest_bit(lanes)
+
+
+@inlined
+def _search_one(
+    boxes: _Boxes, query: np.ndarray, is_manhattan: bool, waiting: np.ndarray, distances: np.ndarray, rows: np.ndarray
+) -> int:
+    """Depth first, nearest box first. waiting: (n_levels, FAN), the distances of the boxes not yet entered."""
+    root = len(boxes.level_starts) - 2
+    level, place, n_opened = root, 0, 1
+    here = _box_distances(boxes, boxes.level_starts[root], query, is_manhattan)
+    while True:
+        group = boxes.level_starts[level] + place
+        if as_bits(here <= distances[0]):
+            least = smallest(here)
+            lane = _nearest_lane(here, least, load(boxes.first_rows, (group, 0), FAN))
+            row = boxes.first_rows[group, lane]
+            if is_nearer(least, row, distances[0], rows[0]):
+                here = where(lane_numbers(here) == lane, np.inf, here)
+                if level == 0:
+                    replace_farthest(distances, rows, len(rows), least, np.int64(row))
+                else:
+                    store(waiting, (level, 0), here)
+                    level, place, n_opened = level - 1, place * FAN + lane, n_opened + 1
+                    here = _box_distances(boxes, boxes.level_starts[level] + place, query, is_manhattan)
+                continue
+        if level == root:
+            return n_opened
+        level, place = level + 1, place // FAN
+        here = load(waiting, (level, 0), FAN)
+
+
+@kernel
+def _search(boxes: _Boxes, queries: np.ndarray, is_manhattan: bool, waiting: np.ndarray, out: Nearest) -> int:
+    n_opened = 0
+    for i in range(len(queries)):
+        n_opened += _search_one(boxes, queries[i], is_manhattan, waiting, out.distances[i], out.rows[i])
+    return n_opened

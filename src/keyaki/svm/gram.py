@@ -1,0 +1,104 @@
+"""The two things that the solver asks of a kernel matrix K: a square block of it, and a weighted sum of its rows.
+
+On a narrow table a tile computes K about as fast as memory could deliver it, so nothing is kept. On a wide
+one, rows are cached.
+"""
+
+import numpy as np
+
+from keyaki._native.compile import kernel
+from keyaki._native.memory import aligned_zeros, round_up
+from keyaki._native.vector import astype, load, store
+from keyaki.pairwise.blocks import for_each_block
+from keyaki.pairwise.rows import combine_rows
+from keyaki.pairwise.tile import HEIGHT, WIDTH, Points
+from keyaki.svm.kernels import LINEAR, Sources, Space, add_sums, fill_rows
+
+_CYCLES_PER_CACHED_VALUE = 0.5
+
+
+def kernel_sums(space: Space, rows: np.ndarray, weights: np.ndarray, points: Points, n_jobs: int | None) -> np.ndarray:
+    """weights @ K(rows, points), padded as the points are."""
+    used = np.flatnonzero(weights)
+    out = np.zeros((1, len(points.offsets)))
+    if len(used):
+        sources, weights = space.sources(rows[used], points.offsets.dtype.type), weights[None, used]
+        if space.kernel.kind == LINEAR:  # the rows act as their weighted sum
+            mixture = np.zeros((HEIGHT, len(sources.shifts)))
+            mixture[:1, : len(used)] = weights
+            sources, weights = Sources(combine_rows(mixture, sources.rows), np.zeros(HEIGHT)), np.ones((1, 1))
+        cycles = len(sources.shifts) * space.cycles_per_value
+        for_each_block(out.size, cycles, 0, n_jobs, lambda b: add_sums(space.kernel, sources, weights, points, b, out))
+    return out[0]
+
+
+class Gram:
+    """The kernel matrix of some rows of a space. `chosen` are places among those rows."""
+
+    def __init__(self, space: Space, rows: np.ndarray, dtype: type, n_jobs: int | None) -> None:
+        self._space, self._rows, self._dtype, self._n_jobs = space, rows, dtype, n_jobs
+        self._points = space.points(rows, dtype)
+
+    def fill_block(self, chosen: np.ndarray, is_free: np.ndarray, out: np.ndarray) -> None:
+        """out = K[chosen][:, chosen], with padded rows. `is_free` marks those that are likely to be chosen again."""
+        rows = self._rows[chosen]
+        points = self._points if len(rows) == len(self._rows) else self._space.points(rows, self._dtype)
+        self._fill(rows, points, np.arange(len(rows)), out)
+
+    def sums(self, chosen: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """weights @ K[chosen], for those that were chosen for the last block."""
+        return kernel_sums(self._space, self._rows[chosen], weights, self._points, self._n_jobs)[: len(self._rows)]
+
+    def _fill(self, rows: np.ndarray, points: Points, slots: np.ndarray, out: np.ndarray) -> None:
+        space, sources = self._space, self._space.sources(rows, self._dtype)
+        cycles = len(rows) * space.cycles_per_value
+        for_each_block(
+            out.shape[1], cycles, 0, self._n_jobs, lambda b: fill_rows(space.kernel, sources, slots, points, b, out)
+        )
+
+
+class CachedGram(Gram):
+    def __init__(self, space: Space, rows: np.ndarray, dtype: type, n_jobs: int | None, n_slots: int) -> None:
+        super().__init__(space, rows, dtype, n_jobs)
+        self._cache = aligned_zeros((n_slots, round_up(len(rows), WIDTH)), dtype)
+        self._slots = np.full(len(rows), -1)  # of each row
+        self._owners = np.full(n_slots, -1)  # of each slot
+
+    def fill_block(self, chosen: np.ndarray, is_free: np.ndarray, out: np.ndarray) -> None:
+        if len(absent := chosen[self._slots[chosen] < 0]):
+            # Take empty slots first, then those of rows at a bound, and never one that this block needs.
+            worth = np.where(self._owners < 0, 0, 1 + is_free[self._owners]).astype(np.int8)
+            held = self._slots[chosen]
+            worth[held[held >= 0]] = 3
+            taken = np.argsort(worth, kind="stable")[: len(absent)]
+            self._slots[self._owners[taken[worth[taken] > 0]]] = -1
+            self._slots[absent], self._owners[taken] = taken, absent
+            self._fill(self._rows[absent], self._points, taken, self._cache)
+        _copy_block(self._cache, self._slots[chosen], chosen, out)
+
+    def sums(self, chosen: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        used = np.flatnonzero(weights)
+        slots, weights, out = self._slots[chosen[used]], weights[used], np.zeros(self._cache.shape[1])
+        cycles = len(used) * _CYCLES_PER_CACHED_VALUE
+        for_each_block(
+            len(out), cycles, 0, self._n_jobs, lambda b: _add_rows(self._cache, slots, weights, b.start, b.stop, out)
+        )
+        return out[: len(self._rows)]
+
+
+@kernel
+def _copy_block(cache: np.ndarray, slots: np.ndarray, chosen: np.ndarray, out: np.ndarray) -> None:
+    for i, slot in enumerate(slots):
+        for j, place in enumerate(chosen):
+            out[i, j] = cache[slot, np.uint64(place)]
+        out[i, len(chosen) :] = 0
+
+
+@kernel
+def _add_rows(
+    cache: np.ndarray, slots: np.ndarray, weights: np.ndarray, start: int, stop: int, out: np.ndarray
+) -> None:
+    for i, slot in enumerate(slots):
+        for place in range(start, stop, WIDTH):
+            values = astype(load(cache, (slot, place), WIDTH), np.float64)
+            store(out, place, load(out, place, WIDTH) + values * weights[i])

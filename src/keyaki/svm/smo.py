@@ -1,0 +1,124 @@
+"""Sequential minimal optimisation of a few hundred coefficients, whose kernel matrix is at hand.
+
+Each step raises one coefficient and lowers another by as much. The pair is chosen by the second-order rule
+of Fan, Chen and Lin (2005). `solver.py` states the problem.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from keyaki._native.compile import inlined, kernel
+from keyaki._native.lanes import as_bits, multiply_add
+from keyaki._native.vector import Vector, astype, full, lane_numbers, largest, load, maximum, store, view, where
+
+MOST_WORKING = 2**10  # coefficients at a time: more would outgrow the cache, and the low bits that hold a place
+
+_LANES = 32
+_BLOCKED = 1e30
+
+
+class Variables(NamedTuple):
+    """Each is (n_rows,) float64."""
+
+    beta: np.ndarray
+    residual: np.ndarray  # target - K beta
+    low: np.ndarray
+    high: np.ndarray
+
+
+@inlined
+def _premiums(variables: Variables, row: int, epsilon: float, blocked: float) -> tuple[float, float]:
+    """What to add to a residual for the gain from raising that coefficient, and for the loss from lowering it."""
+    beta = variables.beta[row]
+    rise = -blocked if beta >= variables.high[row] else epsilon if beta < 0 else -epsilon
+    fall = blocked if beta <= variables.low[row] else -epsilon if beta > 0 else epsilon
+    return rise, fall
+
+
+@kernel
+def find_slopes(variables: Variables, epsilon: float, gains: np.ndarray, losses: np.ndarray) -> None:
+    """For each coefficient, the objective's gain per unit raised and its loss per unit lowered; ∓∞ at a bound."""
+    for row in range(len(gains)):
+        rise, fall = _premiums(variables, row, epsilon, np.inf)
+        gains[row], losses[row] = variables.residual[row] + rise, variables.residual[row] + fall
+
+
+@inlined
+def _tag(values: Vector, start: int) -> Vector:
+    """Values as float32 with their places in their low bits, so that a maximum also says where it is."""
+    bits = view(astype(values, np.float32), np.int32)
+    return view((bits & -MOST_WORKING) | (lane_numbers(bits) + start), np.float32)
+
+
+@inlined
+def _place_of_largest(tagged: Vector) -> int:
+    return np.float32(largest(tagged)).view(np.int32) & (MOST_WORKING - 1)  # type: ignore[return-value]
+
+
+@inlined
+def _move(matrix: np.ndarray, i: int, j: int, step: float, residual: np.ndarray, rises: np.ndarray) -> int:
+    """Bring the residuals up to date with a step from j to i. Returns the coefficient that is now best to raise."""
+    best = full(_LANES, -np.inf, np.float32)
+    for start in range(0, len(residual), _LANES):
+        change = load(matrix, (j, start), _LANES) - load(matrix, (i, start), _LANES)
+        moved = multiply_add(change, step, load(residual, start, _LANES))
+        store(residual, start, moved)
+        best = maximum(best, _tag(moved + load(rises, start, _LANES), start))
+    return _place_of_largest(best)
+
+
+@inlined
+def _partner(matrix: np.ndarray, i: int, flattest: float, goal: float, work: np.ndarray) -> int:
+    """The coefficient that is best to lower as i rises; -1 if no gap from i reaches the goal."""
+    residual, rises, falls, diagonal = work[0], work[1], work[2], work[3]
+    gain, own = residual[i] + rises[i], diagonal[i]
+    best, widest = full(_LANES, 0.0, np.float32), full(_LANES, 0.0, work.dtype)
+    for start in range(0, len(residual), _LANES):
+        gaps = maximum(gain - (load(residual, start, _LANES) + load(falls, start, _LANES)), 0.0)
+        curvatures = multiply_add(load(matrix, (i, start), _LANES), -2.0, load(diagonal, start, _LANES) + own)
+        merits = multiply_add(gaps * gaps, flattest / maximum(curvatures, flattest), 1 / _BLOCKED)
+        best, widest = maximum(best, _tag(where(gaps > 0.0, merits, 0.0), start)), maximum(widest, gaps)
+    return _place_of_largest(best) if as_bits(widest >= goal) else -1
+
+
+@kernel
+def optimise(
+    matrix: np.ndarray,
+    variables: Variables,
+    epsilon: float,
+    span: tuple[float, float],
+    goal: float,
+    most_steps: int,
+    work: np.ndarray,
+) -> int:
+    """Improve `variables.beta` until no gain exceeds a loss by `goal`. Returns the number of steps.
+
+    matrix: (n_rows, n_rows padded). work: (4, n_rows padded), of the same type. span: the least loss and
+    the greatest gain at the start. Slopes are held relative to it, which is what lets float32 serve.
+    """
+    beta, residual, rises, falls, diagonal = variables.beta, work[0], work[1], work[2], work[3]
+    middle, unit, typical = (span[0] + span[1]) / 2, span[1] - span[0], 0.0
+    rises[:], falls[:] = -_BLOCKED, _BLOCKED
+    for row in range(len(beta)):
+        residual[row] = min(max((variables.residual[row] - middle) / unit, -1e15), 1e15)
+        rises[row], falls[row] = _premiums(variables, row, min(epsilon / unit, 1e15), _BLOCKED)
+        diagonal[row] = matrix[row, row]
+        typical += abs(matrix[row, row]) / len(beta)
+    i = _move(matrix, 0, 0, 0.0, residual, rises)
+    for n_steps in range(most_steps):
+        flattest = 1e-12 * (abs(diagonal[i]) or typical) + 1 / _BLOCKED
+        j = _partner(matrix, i, flattest, goal / unit, work)
+        if j < 0:
+            return n_steps
+        gap = (residual[i] + rises[i]) - (residual[j] + falls[j])
+        curvature = max(diagonal[i] + diagonal[j] - 2.0 * matrix[i, j], flattest)
+        # The slopes jump where a coefficient changes sign, so a step stops there too.
+        ceiling, floor = 0.0 if beta[i] < 0 else variables.high[i], 0.0 if beta[j] > 0 else variables.low[j]
+        step = min(gap * unit / curvature, ceiling - beta[i], beta[j] - floor)
+        beta[i] = ceiling if step == ceiling - beta[i] else beta[i] + step
+        beta[j] = floor if step == beta[j] - floor else beta[j] - step
+        for row in i, j:
+            rises[row], falls[row] = _premiums(variables, row, min(epsilon / unit, 1e15), _BLOCKED)
+        i = _move(matrix, i, j, step / unit, residual, rises)
+    return most_steps
