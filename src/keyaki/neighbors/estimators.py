@@ -38,7 +38,7 @@ _REFERENCE = """
         With "distance", a neighbour counts in inverse proportion to its distance, and any at distance 0 decide alone.
     algorithm : "auto", "kd_tree" or "brute", default "auto"
         It changes the speed, never the result. "auto" tries a tree and keeps it if it pays.
-        A table with sparse columns is always scanned.
+        A table with sparse columns, or with more than 32, is always scanned.
     metric : "minkowski", "euclidean", "manhattan" or "cosine", default "minkowski"
     p : 1 or 2, default 2
         What "minkowski" means: Manhattan or Euclidean.

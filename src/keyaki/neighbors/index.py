@@ -7,14 +7,13 @@ import numpy as np
 from keyaki._native.compile import kernel
 from keyaki.neighbors.nearest import Nearest, sort_nearest
 from keyaki.neighbors.scan import Scan
-from keyaki.neighbors.tree import FAN, Tree
+from keyaki.neighbors.tree import FAN, MOST_COLUMNS, Tree
 from keyaki.pairwise.blocks import for_each_block
 from keyaki.pairwise.rows import Rows
 from keyaki.pairwise.tile import cycles_per_pair
 
 METRICS = ("euclidean", "manhattan", "cosine")
 
-_MOST_TREE_COLUMNS = 32
 _FEWEST_GROUPS_OPENED = 15
 _N_PROBES, _PILOT_ROWS = 12, 4096
 _CYCLES_PER_NEIGHBOUR = 200
@@ -31,9 +30,10 @@ class Index:
         scan_cycles = rows.n_rows * cycles_per_pair(rows)
         group_cycles = 80 + 8 * n_columns
         tree, n_opened = None, float(_FEWEST_GROUPS_OPENED)
-        if algorithm == "kd_tree" and not rows.n_sparse:
+        suits_tree = not rows.n_sparse and n_columns <= MOST_COLUMNS
+        if suits_tree and algorithm == "kd_tree":
             tree = Tree(rows, is_manhattan, n_jobs)
-        elif algorithm == "auto" and not rows.n_sparse and n_columns <= _MOST_TREE_COLUMNS:
+        elif suits_tree and algorithm == "auto":
             tree, n_opened = _try_tree(rows, is_manhattan, k, scan_cycles / group_cycles, n_jobs)
         self.searcher = tree or Scan(rows, is_manhattan)
         self._cycles = n_opened * group_cycles if tree else scan_cycles

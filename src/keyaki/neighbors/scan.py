@@ -16,16 +16,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keyaki._native.compile import inlined, inner, kernel
+from keyaki._native.compile import inlined, kernel
 from keyaki._native.lanes import as_bits, lowest_bit
-from keyaki._native.vector import Vector, count_true, full, largest, load, maximum, where
+from keyaki._native.vector import Vector, absolute, count_true, full, largest, load, maximum, total, where
 from keyaki.neighbors.nearest import Nearest, is_nearer, replace_farthest
+from keyaki.neighbors.tree import MOST_COLUMNS
 from keyaki.pairwise.rows import Rows, central_point
 from keyaki.pairwise.tile import HEIGHT, WIDTH, Frame, Points, fill_tile, frame_points, frame_rows, measure, new_tile
 
 _FARTHEST_POINT = 2.0**40  # from the centre, within the frame: far from both ends of float32's range
 _FARTHEST_QUERY = 2.0**100  # beyond this a tile might overflow, so it is not trusted
 _UNDERFLOW = 2.0**-100
+_LANES = 8
 
 
 class _Bounds(NamedTuple):
@@ -35,6 +37,20 @@ class _Bounds(NamedTuple):
     slacks: np.ndarray  # (n_queries,)
     stretch: float
     unit: float  # a distance of 1, in the frame
+
+
+class _Search(NamedTuple):
+    queries: Rows
+    framed: Rows  # the queries, in float32
+    rows: Rows
+    points: Points  # the rows, in float32
+    bounds: _Bounds
+
+
+class _Scratch(NamedTuple):
+    tile: np.ndarray  # (HEIGHT, span)
+    places: np.ndarray  # (span + 1,) int64
+    exact: np.ndarray  # (span,) float64
 
 
 class Scan:
@@ -57,7 +73,9 @@ class Scan:
             bases = np.where(is_trusted, sizes - error * norms - _UNDERFLOW, -np.inf)
         bounds = _Bounds(bases, 6 * error * norms + 2 * _UNDERFLOW, 1 / (1 - 4 * error), self._unit)
         framed = frame_rows(queries, np.arange(queries.n_rows), self._frame)
-        _scan(queries, framed, self._rows, self._points, bounds, self._is_manhattan, new_tile(self._points), out)
+        tile = new_tile(self._points)
+        scratch = _Scratch(tile, np.empty(tile.shape[1] + 1, np.int64), np.empty(tile.shape[1]))
+        _scan(_Search(queries, framed, self._rows, self._points, bounds), self._is_manhattan, scratch, out)
 
 
 @inlined
@@ -67,8 +85,15 @@ def _term(difference: float, is_manhattan: bool) -> float:
 
 @inlined
 def _distance(queries: Rows, query: int, rows: Rows, row: int, is_manhattan: bool) -> float:
-    distance = 0.0
-    for column in range(rows.dense.shape[1]):
+    distance, n_dense = 0.0, rows.dense.shape[1]
+    n_in_lanes = 0 if n_dense <= MOST_COLUMNS else n_dense - n_dense % _LANES  # the tree sums in column order
+    if n_in_lanes:
+        sums = full(_LANES, 0.0, np.float64)
+        for column in range(0, n_in_lanes, _LANES):
+            gaps = load(queries.dense, (query, column), _LANES) - load(rows.dense, (row, column), _LANES)
+            sums += absolute(gaps) if is_manhattan else gaps * gaps
+        distance = total(sums)
+    for column in range(n_in_lanes, n_dense):
         distance += _term(queries.dense[query, column] - rows.dense[row, column], is_manhattan)
     i, i_stop, j, j_stop = queries.starts[query], queries.starts[query + 1], rows.starts[row], rows.starts[row + 1]
     while i < i_stop or j < j_stop:
@@ -89,15 +114,19 @@ def _least_entry(bounds: _Bounds, query: int, distance: float) -> float:
 
 @inlined
 def _kth_largest(values: Vector, k: int) -> float:
-    """Or a smaller one, if some are equal."""
-    for _ in range(k - 1):
-        values = where(values < largest(values), values, -np.inf)
-    return largest(values)
+    while True:
+        peak = largest(values)
+        k -= count_true(values >= peak)
+        if k <= 0:
+            return peak
+        values = where(values < peak, values, -np.inf)
 
 
 @inlined
 def _cutoff(entries: np.ndarray, bounds: _Bounds, query: int, kth_distance: float, k: int) -> float:
     """The least of a tile's entries that could belong to a neighbour. Infinite if none could."""
+    if kth_distance == 0:  # a later point can at best tie
+        return np.inf
     if bounds.bases[query] == -np.inf:
         return -np.inf
     peaks = full(WIDTH, -np.inf, np.float32)
@@ -111,51 +140,51 @@ def _cutoff(entries: np.ndarray, bounds: _Bounds, query: int, kth_distance: floa
     return cutoff if n_hopeful else np.inf
 
 
-@inner
-def _sift(
-    entries: np.ndarray,
-    cutoff: float,
-    start: int,
-    queries: Rows,
-    query: int,
-    rows: Rows,
-    bounds: _Bounds,
-    is_manhattan: bool,
-    out: Nearest,
+@inlined
+def _sift(entries: np.ndarray, cutoff: float, out: np.ndarray) -> int:
+    """List the places whose entries reach the cutoff, and return their number. `out` has room for all and one more."""
+    n_hopeful = 0
+    for start in range(0, len(entries), WIDTH):
+        lanes = as_bits(load(entries, start, WIDTH) < cutoff) ^ (2**WIDTH - 1)  # a NaN passes
+        # Nearly always there is no such lane or just one, and then this takes no branch.
+        out[np.uint64(n_hopeful)] = start + lowest_bit(lanes)
+        n_hopeful += lanes != 0
+        lanes &= lanes - 1
+        while lanes:
+            out[n_hopeful] = start + lowest_bit(lanes)
+            n_hopeful += 1
+            lanes &= lanes - 1
+    return n_hopeful
+
+
+@inlined
+def _harvest(
+    search: _Search, query: int, start: int, entries: np.ndarray, is_manhattan: bool, scratch: _Scratch, out: Nearest
 ) -> None:
-    """Measure each point, from `start` on, whose entry reaches the cutoff, and keep it if it is near enough."""
-    distances, found = out.distances[query], out.rows[query]
-    for place in range(0, len(entries), WIDTH):
-        hopeful = as_bits(load(entries, place, WIDTH) < cutoff) ^ (2**WIDTH - 1)
-        while hopeful:
-            row = start + place + lowest_bit(hopeful)
-            hopeful &= hopeful - 1
-            if row >= len(rows.dense) or distances[0] == 0:
-                return
-            distance = _distance(queries, query, rows, row, is_manhattan)
-            if is_nearer(distance, row, distances[0], found[0]):
-                replace_farthest(distances, found, len(found), distance, row)
-                cutoff = max(cutoff, _least_entry(bounds, query, distances[0] * bounds.unit))
+    """Keep any points that are among the query's nearest so far. `entries` are those of the points from `start` on."""
+    distances, found, (_, places, exact) = out.distances[query], out.rows[query], scratch
+    cutoff = _cutoff(entries, search.bounds, query, distances[0], len(found))
+    if cutoff == np.inf:
+        return
+    n_hopeful = _sift(entries, cutoff, places)
+    while n_hopeful and start + places[n_hopeful - 1] >= len(search.rows.dense):  # padding
+        n_hopeful -= 1
+    for i in range(n_hopeful):  # apart from the next loop, whose branches would stall these sums
+        exact[i] = _distance(search.queries, query, search.rows, start + places[i], is_manhattan)
+    for i in range(n_hopeful):
+        if is_nearer(exact[i], start + places[i], distances[0], found[0]):
+            replace_farthest(distances, found, len(found), exact[i], start + places[i])
 
 
 @kernel
-def _scan(
-    queries: Rows,
-    framed: Rows,
-    rows: Rows,
-    points: Points,
-    bounds: _Bounds,
-    is_manhattan: bool,
-    tile: np.ndarray,
-    out: Nearest,
-) -> None:
-    n_queries, k = out.rows.shape
-    for start in range(0, len(points.offsets), tile.shape[1]):
-        stop = min(start + tile.shape[1], len(points.offsets))
+def _scan(search: _Search, is_manhattan: bool, scratch: _Scratch, out: Nearest) -> None:
+    (n_queries, k), tile, start = out.rows.shape, scratch.tile, 0
+    while start < len(search.points.offsets):
+        # With a large k the peaks rule out little, so only the neighbours found so far can, and spans start short.
+        span = tile.shape[1] if k <= WIDTH // 2 else min(max(start, WIDTH), tile.shape[1])
+        stop = min(start + span, len(search.points.offsets))
         for first in range(0, n_queries, HEIGHT):
-            fill_tile(framed, first, points, start, stop, is_manhattan, tile)
+            fill_tile(search.framed, first, search.points, start, stop, is_manhattan, tile)
             for query in range(first, min(first + HEIGHT, n_queries)):
-                entries = tile[query - first, : stop - start]
-                cutoff = _cutoff(entries, bounds, query, out.distances[query, 0], k)
-                if cutoff < np.inf:
-                    _sift(entries, cutoff, start, queries, query, rows, bounds, is_manhattan, out)
+                _harvest(search, query, start, tile[query - first, : stop - start], is_manhattan, scratch, out)
+        start = stop

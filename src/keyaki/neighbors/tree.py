@@ -25,6 +25,7 @@ from keyaki.neighbors.nearest import NO_ROW, Nearest, is_nearer, replace_farthes
 from keyaki.pairwise.rows import Rows
 
 FAN = 16
+MOST_COLUMNS = 32
 
 _ROWS_PER_TASK = 2**14
 _ROW_BITS = 2**32 - 1

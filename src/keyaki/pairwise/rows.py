@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from keyaki._native.compile import kernel
+from keyaki._native.compile import inlined, kernel
 from keyaki.store.checks import array_part, require
 from keyaki.store.container import Parts
 from keyaki.table.matrix import Matrix
@@ -17,7 +17,8 @@ from keyaki.table.matrix_moments import LARGEST
 
 # A sparse column costs two cycles for each pair of its entries; a dense one a cycle for 32 pairs of rows.
 _LEAST_DENSE_SHARE = 1 / 8
-_ROWS_FOR_CENTRE = 31
+_FEWEST_SPARSE_COLUMNS = 32
+_ROWS_FOR_CENTRE, _ROWS_FOR_SHARES = 31, 256
 
 
 class Rows(NamedTuple):
@@ -33,6 +34,7 @@ class Rows(NamedTuple):
         dense = np.ascontiguousarray(dense)
         if rest is None:
             return cls(dense, np.zeros(len(dense) + 1, np.int64), np.empty(0, np.int32), np.empty(0), 0)
+        rest = rest.astype(np.float64)  # a copy, to be put in order
         rest.sum_duplicates()
         return cls(dense, rest.indptr.astype(np.int64), rest.indices.astype(np.int32), rest.data, rest.shape[1])
 
@@ -63,42 +65,78 @@ class Rows(NamedTuple):
 
 
 def choose_dense_columns(matrix: Matrix) -> np.ndarray:
-    """(n_terms,) bool. Every centred column is among them."""
+    """(n_terms,) bool. Every centred column is among them. An array is split only if that saves much."""
     values = matrix.values
-    if isinstance(values, np.ndarray):
-        return np.ones(values.shape[1], bool)
-    n_entries = np.bincount(values.indices, minlength=values.shape[1])
-    return (n_entries >= _LEAST_DENSE_SHARE * values.shape[0]) | (matrix.centre != 0)
+    if not isinstance(values, np.ndarray):
+        n_entries = np.bincount(values.indices, minlength=values.shape[1])
+        return (n_entries >= _LEAST_DENSE_SHARE * values.shape[0]) | (matrix.centre != 0)
+    if np.count_nonzero(matrix.centre == 0) >= _FEWEST_SPARSE_COLUMNS:
+        sample = values[:: len(values) // _ROWS_FOR_SHARES + 1]
+        is_dense = (np.count_nonzero(sample, axis=0) >= _LEAST_DENSE_SHARE * len(sample)) | (matrix.centre != 0)
+        if np.count_nonzero(~is_dense) >= max(_FEWEST_SPARSE_COLUMNS, len(is_dense) / 2):
+            return is_dense
+    return np.ones(values.shape[1], bool)
+
+
+@inlined
+def _scaled(value: float, centre: float, scale: float) -> float:
+    # A new row can be any number of deviations away, but its squared distance must stay finite.
+    return min(max((value - centre) / scale, -LARGEST), LARGEST)
 
 
 @kernel
 def _scale(values: np.ndarray, centre: np.ndarray, scale: np.ndarray, out: np.ndarray) -> None:
     for row in range(len(out)):
         for column in range(len(centre)):
-            # A new row can be any number of deviations away, but its squared distance must stay finite.
-            out[row, column] = min(max((values[row, column] - centre[column]) / scale[column], -LARGEST), LARGEST)
+            out[row, column] = _scaled(values[row, column], centre[column], scale[column])
 
 
-def split_rows(matrix: Matrix, is_dense: np.ndarray, rows: np.ndarray | slice = slice(None)) -> Rows:
-    """These rows of a matrix, centred and scaled, in float64."""
-    values, centre, scale = matrix.values[rows], matrix.centre, matrix.scale
-    rest = None
-    if not is_dense.all():
-        rest = sparse.csr_array(values[:, ~is_dense], dtype=np.float64)
-        with np.errstate(over="ignore"):
-            rest.data = (rest.data / scale[~is_dense][rest.indices]).clip(-LARGEST, LARGEST)
-        values, centre, scale = values[:, is_dense], centre[is_dense], scale[is_dense]
-    values = np.ascontiguousarray(values if isinstance(values, np.ndarray) else values.toarray()).view()
-    values.flags.writeable = False  # so that writable and read-only tables share one compiled kernel
-    dense = np.empty(values.shape)
-    _scale(values, centre, scale, dense)
-    return Rows.join(dense, rest)
+@kernel
+def _deal(values: Rows, centre: np.ndarray, scale: np.ndarray, places: np.ndarray, out: Rows) -> None:
+    """Scale the entries of a sparse table and deal them out. A place is a dense column, or else ~(a sparse one)."""
+    n_entries = 0
+    for row in range(len(out.dense)):
+        for entry in range(values.starts[row], values.starts[row + 1]):
+            column = values.columns[entry]
+            value = _scaled(values.values[entry], centre[column], scale[column])
+            if places[column] >= 0:
+                out.dense[row, places[column]] = value
+            elif value:
+                out.columns[n_entries], out.values[n_entries] = ~places[column], value
+                n_entries += 1
+        out.starts[row + 1] = n_entries
+
+
+def _entries(values: Any) -> Rows:
+    """A table with all its columns sparse."""
+    no_columns = np.empty((values.shape[0], 0))
+    if not isinstance(values, np.ndarray):
+        return Rows.join(no_columns, values)
+    cells = np.flatnonzero(values != 0)
+    starts = np.searchsorted(cells, values.shape[1] * np.arange(len(values) + 1))
+    columns = (cells % values.shape[1]).astype(np.int32)
+    return Rows(no_columns, starts, columns, values.take(cells).astype(np.float64), values.shape[1])
+
+
+def split_rows(matrix: Matrix, is_dense: np.ndarray, rows: np.ndarray | slice | None = None) -> Rows:
+    """These rows of a matrix, or all, centred and scaled in float64."""
+    values, centre, scale = matrix.values if rows is None else matrix.values[rows], matrix.centre, matrix.scale
+    dense = np.empty((values.shape[0], np.count_nonzero(is_dense)))
+    if dense.shape == values.shape and isinstance(values, np.ndarray):
+        values = values.view()
+        values.flags.writeable = False  # so that writable and read-only tables share one compiled kernel
+        _scale(values, centre, scale, dense)
+        return Rows.join(dense)
+    entries, places = _entries(values), np.where(is_dense, np.cumsum(is_dense) - 1, -np.cumsum(~is_dense))
+    dense[:] = (-centre[is_dense] / scale[is_dense]).clip(-LARGEST, LARGEST)
+    blanks = np.zeros_like(entries.starts), np.empty_like(entries.columns), np.empty_like(entries.values)
+    out = Rows(dense, *blanks, len(is_dense) - dense.shape[1])
+    _deal(entries, centre, scale, places, out)
+    return out._replace(columns=out.columns[: out.starts[-1]].copy(), values=out.values[: out.starts[-1]].copy())
 
 
 def as_matrix(rows: Rows, is_dense: np.ndarray) -> Any:
-    """The rows with their columns in the original order: an array if all are dense, else CSR."""
-    if not rows.n_sparse:
-        return rows.dense
+    """The rows with their columns in the original order, as CSR."""
     order = np.argsort(np.argsort(~is_dense, kind="stable"))
     return sparse.hstack([sparse.csr_array(rows.dense), rows.sparse_part], format="csr")[:, order].sorted_indices()
 

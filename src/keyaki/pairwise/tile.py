@@ -23,7 +23,8 @@ HEIGHT, WIDTH = 6, 32  # the rows and points whose running sums are held in regi
 
 _BYTES_OF_POINTS = 2**18  # a span of points stays in the second cache while every row passes over it
 _BYTES_OF_TILE = 24 * 2**10
-_SPARSE_SPAN = 2**14  # each span costs a search in every sparse column, so there should be few
+_LONGEST_SPAN = 2**14
+_CYCLES_PER_LOOKUP = 60  # to find where a span lies in a sparse column
 
 
 class Frame(NamedTuple):
@@ -127,14 +128,17 @@ def new_tile(points: Points) -> np.ndarray:
     """(HEIGHT, span), as wide as suits these points."""
     size = points.panels.itemsize
     span = min(_BYTES_OF_POINTS // max(points.panels.shape[1], 1), _BYTES_OF_TILE // HEIGHT) // size
-    span = min(_SPARSE_SPAN if len(points.values) else span, len(points.offsets))
+    # Each of a row's sparse entries is looked up once for each span, which must be long enough to pay for that.
+    lookups = len(points.values) / len(points.offsets) * _CYCLES_PER_LOOKUP
+    span = min(max(span, int(8 * lookups * WIDTH / (points.panels.shape[1] + 4))), _LONGEST_SPAN, len(points.offsets))
     return aligned_zeros((HEIGHT, round_up(max(span, 1), WIDTH)), points.panels.dtype)
 
 
 def cycles_per_pair(rows: Rows) -> float:
     """Roughly what a float32 tile of these rows against their like costs for each entry."""
     shares = np.bincount(rows.columns) / rows.n_rows
-    return (rows.dense.shape[1] + 4) / WIDTH + 2 * float(shares @ shares)
+    lookups = shares.sum() * _CYCLES_PER_LOOKUP / min(max(rows.n_rows, 1), _LONGEST_SPAN)
+    return float((rows.dense.shape[1] + 4) / WIDTH + 2 * np.square(shares).sum() + lookups)
 
 
 @inlined

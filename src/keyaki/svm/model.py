@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from keyaki._parameters import N_JOBS, Allowed, OneOf
 from keyaki.base import Estimator
@@ -39,6 +40,7 @@ class Training(NamedTuple):
 
     terms: Terms
     is_dense: np.ndarray  # (n_terms,)
+    was_sparse: bool
     rows: np.ndarray  # each one's place in the user's table
     space: Space
     target: Target  # its weight is never None
@@ -67,13 +69,13 @@ class KernelModel(Estimator):
         terms, matrix = learn_terms(schema, features, target, self.standardize, n_jobs=self.n_jobs)
         weight = np.ones(features.shape[0]) if target.weight is None else target.weight
         counted, is_dense = np.flatnonzero(weight), choose_dense_columns(matrix)
-        rows = split_rows(matrix, is_dense, slice(None) if len(counted) == len(weight) else counted)
+        rows = split_rows(matrix, is_dense, None if len(counted) == len(weight) else counted)
         kernel = Kernel(KERNELS.index(self.kernel), self._choose_gamma(terms), float(self.coef0), int(self.degree))
         space = Space(rows, kernel, choose_centre(kernel.kind, rows))
         if not (space.error_scales < LARGEST).all():
             raise ValueError("The kernel's values are too large. Use standardize=True, or lower gamma or degree.")
         target = Target(target.values[counted], weight[counted], target.n_classes)
-        return Training(terms, is_dense, counted, space, target, classes)
+        return Training(terms, is_dense, sparse.issparse(matrix.values), counted, space, target, classes)
 
     def _choose_gamma(self, terms: Terms) -> float:
         if Allowed(float, 0).admits(self.gamma):
@@ -95,6 +97,7 @@ class KernelModel(Estimator):
     def _adopt_fit(self, training: Training, fit: Fit) -> None:
         self._adopt(training.terms.encoder, training.classes)
         self._terms, self._is_dense, self._machine = training.terms, training.is_dense, fit.machine
+        self._was_sparse = training.was_sparse
         self.support_, self._n_steps = training.rows[fit.support].astype(np.int64), fit.n_steps.astype(np.int64)
 
     def _predict(
@@ -123,7 +126,8 @@ class KernelModel(Estimator):
         factor = terms.scale / unit
         dense = vectors.dense * factor[is_dense] + ((terms.centre + origin) / unit)[is_dense]
         values = vectors.values * factor[~is_dense][vectors.columns]
-        return as_matrix(vectors._replace(dense=dense, values=values), is_dense)
+        matrix = as_matrix(vectors._replace(dense=dense, values=values), is_dense)
+        return matrix if self._was_sparse else matrix.toarray()
 
     @property
     def n_support_(self) -> np.ndarray:
@@ -136,8 +140,7 @@ class KernelModel(Estimator):
     def _normals(self, name: str) -> np.ndarray:
         if self._fitted_machine.kernel.kind != LINEAR:
             raise AttributeError(f"{name} exists only for kernel='linear'.")
-        normals = self._machine.normals
-        return as_matrix(normals, self._is_dense).toarray() if normals.n_sparse else normals.dense
+        return as_matrix(self._machine.normals, self._is_dense).toarray()
 
     @property
     def coef_(self) -> np.ndarray:
@@ -157,6 +160,7 @@ class KernelModel(Estimator):
         return super()._to_parts() | {
             "terms": self._terms.to_parts(),
             "is_dense": self._is_dense,
+            "was_sparse": self._was_sparse,
             "machine": self._machine.to_parts(),
             "support": self.support_,
             "n_steps": self._n_steps,
@@ -166,6 +170,7 @@ class KernelModel(Estimator):
         super()._restore(parts)
         self._terms = Terms.from_parts(parts["terms"], self._encoder)
         self._is_dense = array_part(parts["is_dense"], bool, self._terms.n_terms)
+        self._was_sparse = bool(parts["was_sparse"])
         self._machine = Machine.from_parts(parts["machine"], self._is_dense, self._n_outputs())
         self.support_ = array_part(parts["support"], np.int64, self._machine.vectors.n_rows)
         self._n_steps = array_part(parts["n_steps"], np.int64, self._n_outputs())
