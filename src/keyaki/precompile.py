@@ -7,12 +7,15 @@ from scipy import sparse
 
 from keyaki._native.cache import cache_folder
 from keyaki.boosting.estimators import GradientBoostingClassifier, GradientBoostingRegressor
+from keyaki.neighbors.estimators import KNeighborsClassifier
+from keyaki.svm.estimators import SVC
 
 
 def warm_up() -> Path:
     """Returns the cache's folder."""
     X = np.random.default_rng(0).normal(size=(100, 4))
     _warm_boosting(X)
+    _warm_neighbors_and_kernels(X)
     if not any(cache_folder().glob("*")):
         raise ValueError(f"{cache_folder()} cannot be written to. Set KEYAKI_CACHE_DIR to a folder that can.")
     return cache_folder()
@@ -24,3 +27,12 @@ def _warm_boosting(X: np.ndarray) -> None:
         model.predict_proba(table)
         model.predict_proba(table[:1])
     GradientBoostingRegressor(2).fit(X, np.append(X[1:, 0], 1e12))  # an outlier calls for wide units
+
+
+def _warm_neighbors_and_kernels(X: np.ndarray) -> None:
+    tall, wide = np.tile(X, (200, 1)), np.tile(X, 20)  # for a tree's upper levels, and the cache of kernel rows
+    for table in tall, X.astype(np.float32), sparse.csr_array(X):
+        KNeighborsClassifier().fit(table, np.arange(table.shape[0]) % 2).predict(table[:1])
+    KNeighborsClassifier(metric="cosine").fit(X, X[:, 0] > 0)
+    for tol in 1e-3, 1e-8:  # float32, then float64
+        SVC(tol=tol).fit(wide, X[:, 0] > 0).predict(wide)
