@@ -1,0 +1,206 @@
+"""The design matrix Z that solvers work with: the terms, centred and scaled on the fly, then a column of ones.
+
+Coefficients are (n_outputs, n_terms + 1), with the intercept last, and scores are (n_outputs, n_rows).
+Rows are divided by the size of the job alone, so sums are the same on any number of threads.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from keyaki._native.memory import aligned_zeros, round_up
+from keyaki._native.team import for_each, thread_count
+from keyaki.linear.gram import PANEL, Sample, add_gram, mirror
+from keyaki.linear.rows import Rows, add_squares, as_rows, multiply, multiply_transposed, multiply_twice
+from keyaki.table.matrix import Matrix
+from keyaki.table.matrix_moments import read_only
+
+MOST_GRAM_TERMS = 5000  # 200 MB for each square matrix
+
+# Costs are rough counts of processor cycles. They only steer the choice of method.
+CYCLES_PER_CALL = 50_000
+_CYCLES_PER_SHARD = 600_000
+_MOST_CYCLES_AT_ONCE = 10**9  # Ctrl-C waits for these
+_MOST_SHARDS = 32
+_MOST_BYTES_OF_SUMS = 2**28
+_NOTHING, _ALL_ROWS = read_only(np.empty(0)), np.empty(0, np.int64)
+
+
+def in_shards(n_rows: int, cycles: float, n_jobs: int | None, task: Callable[[int, int], Any], size: int = 0) -> list:
+    """The results, each of `size` numbers, of `task(start, stop)` on ranges that cover the rows and begin at 16s."""
+    worthwhile = min(cycles / (_CYCLES_PER_SHARD + 30 * size), _MOST_SHARDS, _MOST_BYTES_OF_SUMS / (8 * size + 1))
+    if worthwhile < 2:
+        return [task(0, n_rows)]
+    step = round_up(-(-n_rows // 2 ** int(np.log2(worthwhile))), 16)
+    results: dict[int, Any] = {}
+    starts = range(0, n_rows, step)
+    n_threads = thread_count(n_jobs, len(starts))
+    for_each(starts, lambda start: results.__setitem__(start, task(start, min(start + step, n_rows))), n_threads)
+    return [results[start] for start in starts]
+
+
+def _add_up(parts: list[np.ndarray]) -> np.ndarray:
+    for part in parts[1:]:
+        parts[0] += part
+    return parts[0]
+
+
+@dataclass(frozen=True)
+class Design:
+    values: Any  # C-ordered or CSR
+    centre: np.ndarray  # (n_terms,); a sparse matrix has had it taken from its entries already
+    scale: np.ndarray  # (n_terms,)
+    has_intercept: bool  # if not, the last column is of zeros
+    n_jobs: int | None = None
+
+    @classmethod
+    def of(cls, matrix: Matrix, mean: np.ndarray | None, has_intercept: bool, n_jobs: int | None = None) -> Self:
+        """Centred on `mean`, if that is given, in every column where it fills no zeros."""
+        values, n_rows = matrix.values, matrix.values.shape[0]
+        centre = np.zeros(values.shape[1]) if mean is None else mean
+        if mean is not None and not isinstance(values, np.ndarray):
+            in_first_row = values.indices[: values.indptr[1]]
+            might_be_full = np.abs(mean[in_first_row]) > 0.5 * np.abs(values.data[: values.indptr[1]])
+            is_full = might_be_full.any() and np.bincount(values.indices, minlength=len(mean)) == n_rows
+            centre = np.where(is_full, mean, 0.0)
+            if centre.any():
+                data = values.data - centre[values.indices]
+                values = sparse.csr_array((data, values.indices, values.indptr), values.shape)
+        return cls(values, centre, matrix.scale, has_intercept, n_jobs)
+
+    @cached_property
+    def is_dense(self) -> bool:
+        return isinstance(self.values, np.ndarray)
+
+    @cached_property
+    def n_rows(self) -> int:
+        return self.values.shape[0]
+
+    @cached_property
+    def n_terms(self) -> int:
+        return self.values.shape[1]
+
+    @cached_property
+    def rows(self) -> Rows:
+        return as_rows(self.values, self.centre if self.is_dense else 0.0)
+
+    @cached_property
+    def factors(self) -> np.ndarray:
+        """What each column of `rows`, and then the column of ones, is multiplied by."""
+        return np.append(1 / self.scale, float(self.has_intercept))
+
+    @cached_property
+    def pass_cycles(self) -> float:
+        """The cost of one product with a vector."""
+        return self.values.size * (0.6 if self.is_dense else 3.0) + 12.0 * self.n_rows
+
+    @cached_property
+    def gram_cycles(self) -> float:
+        """The cost of one row's share of the Gram matrix."""
+        if self.is_dense:
+            return (self.n_terms + PANEL) ** 2 / 28 + self.n_terms / 2
+        return float(np.mean((np.diff(self.rows.starts) + 6.0) ** 2)) * (1 + self.n_terms / 500)
+
+    def take_rows(self, rows: Any) -> Self:
+        values = self.values[rows]
+        return replace(self, values=np.ascontiguousarray(values) if self.is_dense else values)
+
+    def take_terms(self, terms: np.ndarray) -> Self:
+        """`terms` must rise."""
+        if len(terms) == self.n_terms:
+            return self
+        values = self.values.take(terms, axis=1) if self.is_dense else self.values[:, terms]
+        return replace(self, values=values, centre=self.centre[terms], scale=self.scale[terms])
+
+    def block(self, rows: Any = slice(None), terms: slice = slice(None)) -> np.ndarray:
+        """Part of Z as a new array, without the column of ones."""
+        if not self.is_dense:
+            return self.values[rows, terms].toarray() * self.factors[:-1][terms]
+        part = self.values[rows, terms] - self.centre[terms]
+        part *= self.factors[:-1][terms]
+        return part
+
+    def in_term_units(self, coefs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Weights and intercepts that give the same scores on the terms as they were, unscaled and uncentred."""
+        weights = coefs[..., :-1] / self.scale
+        return weights, coefs[..., -1] * self.has_intercept - weights @ self.centre
+
+    def _vectors(self, coefs: np.ndarray) -> np.ndarray:
+        vectors = self._zeros(len(coefs))
+        np.multiply(coefs, self.factors, out=vectors[:, : self.n_terms + 1])
+        return vectors
+
+    def _zeros(self, n_outputs: int) -> np.ndarray:
+        shape = n_outputs, len(self.rows.centre)
+        return aligned_zeros(shape, np.float64) if self.pass_cycles > CYCLES_PER_CALL else np.zeros(shape)
+
+    def _sum_over_rows(self, fill: Callable[[int, int, np.ndarray], Any], n_outputs: int, n_passes: int) -> np.ndarray:
+        """`fill` adds a range of rows to its last argument, and returns the sums for the column of ones."""
+
+        def task(start: int, stop: int) -> np.ndarray:
+            out = self._zeros(n_outputs)
+            out[:, self.n_terms] = fill(start, stop, out)
+            return out
+
+        parts = in_shards(self.n_rows, self.pass_cycles * n_passes, self.n_jobs, task, n_outputs * self.n_terms)
+        return _add_up(parts)[:, : self.n_terms + 1] * self.factors
+
+    def times(self, coefs: np.ndarray) -> np.ndarray:
+        """The scores, coefs Zᵀ."""
+        vectors, scores = self._vectors(coefs), np.empty((len(coefs), self.n_rows))
+        task = lambda start, stop: multiply(self.rows, start, stop, vectors, scores)  # noqa: E731
+        in_shards(self.n_rows, self.pass_cycles * len(coefs), self.n_jobs, task)
+        return scores
+
+    def transposed(self, amounts: np.ndarray) -> np.ndarray:
+        """amounts Z, for C-ordered amounts (n_outputs, n_rows or more)."""
+
+        def fill(start: int, stop: int, out: np.ndarray) -> np.ndarray:
+            multiply_transposed(self.rows, start, stop, amounts, out)
+            return amounts[:, start:stop].sum(axis=1)
+
+        return self._sum_over_rows(fill, len(amounts), len(amounts))
+
+    def times_gram(self, coefs: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For one output: coefs Zᵀ diag(weight) Z, and the scores of the rows that have weight."""
+        vector, scores = self._vectors(coefs)[0], np.empty(self.n_rows)
+
+        def fill(start: int, stop: int, out: np.ndarray) -> float:
+            multiply_twice(self.rows, start, stop, vector, weight, scores, out[0])
+            return weight[start:stop] @ scores[start:stop]
+
+        return self._sum_over_rows(fill, 1, 2), scores[None]
+
+    def squares(self, weight: np.ndarray) -> np.ndarray:
+        """The diagonal of Zᵀ diag(weight) Z."""
+
+        def fill(start: int, stop: int, out: np.ndarray) -> float:
+            add_squares(self.rows, start, stop, weight, out[0])
+            return weight[start:stop].sum()
+
+        return self._sum_over_rows(fill, 1, 1)[0] * self.factors
+
+    def gram(
+        self, weight: np.ndarray | None, rows: np.ndarray | None = None, target: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Zᵀ diag(weight) Z, over `rows` if they are given. A target is a further column, after the ones."""
+        optional = (_NOTHING if each is None else read_only(np.ascontiguousarray(each)) for each in (weight, target))
+        sample = Sample(_ALL_ROWS if rows is None else rows, *optional)
+        n_rows, side = self.n_rows if rows is None else len(rows), round_up(self.n_terms + 2, PANEL)
+        step = int(_MOST_CYCLES_AT_ONCE / self.gram_cycles) + 1
+
+        def task(start: int, stop: int) -> np.ndarray:
+            lower = aligned_zeros((side, side), np.float64)
+            for first in range(start, stop, step):
+                add_gram(self.rows, sample, first, min(first + step, stop), lower)
+            return lower
+
+        lower = _add_up(in_shards(n_rows, n_rows * self.gram_cycles, self.n_jobs, task, side**2))
+        factors = self.factors if target is None else np.append(self.factors, 1.0)
+        out = np.empty((len(factors), len(factors)))
+        mirror(lower, factors, out)
+        return out

@@ -1,0 +1,165 @@
+"""Newton's direction, by conjugate gradients or a factorisation, whichever the problem has shown to be cheaper.
+
+The work spent on products with the Hessian is saved up as credit. Whenever that would pay for a better
+preconditioner (a diagonal, then the Hessian of a sample of the rows, then that of all), one is built.
+So no choice costs more than about twice the best one.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from keyaki._native.compile import kernel
+from keyaki.linear.cholesky import cholesky_cycles, regular_cholesky
+from keyaki.linear.design import CYCLES_PER_CALL, MOST_GRAM_TERMS, Design
+from keyaki.linear.objective import Loss, hessian, own_curvature
+
+_FEWEST_ROWS_PER_TERM = 16  # in a sample
+_FEWEST_STEPS, _MOST_STEPS = 10, 500
+
+
+class Direction(NamedTuple):
+    coefs: np.ndarray  # the change of the coefficients
+    scores: np.ndarray  # and of the scores
+    error: float  # the residual of Newton's equations, relative to the gradient
+
+
+@kernel
+def _sample_by_weight(weight: np.ndarray, spacing: float, rows: np.ndarray, amounts: np.ndarray) -> int:
+    """Take every row that outweighs `spacing`, and one of the rest for each `spacing` of weight. Returns the count."""
+    count, gathered = 0, spacing / 2
+    for row in range(len(weight)):
+        is_heavy = weight[row] >= spacing
+        gathered += 0.0 if is_heavy else weight[row]
+        if (is_heavy or gathered >= spacing) and count < len(rows):
+            gathered -= 0.0 if is_heavy else spacing
+            rows[count], amounts[count] = row, max(weight[row], spacing)
+            count += 1
+    return count
+
+
+def sample_by_weight(weight: np.ndarray, n_drawn: int) -> tuple[np.ndarray, np.ndarray]:
+    """At most about `n_drawn` rows, and weights that make them stand for all."""
+    rows, amounts = np.empty(n_drawn + 1, np.int64), np.empty(n_drawn + 1)
+    count = _sample_by_weight(weight, weight.sum() / n_drawn or 1.0, rows, amounts)
+    return rows[:count], amounts[:count]
+
+
+class DirectionFinder:
+    def __init__(self, design: Design, loss: Loss, l2: np.ndarray) -> None:
+        self._design, self._loss, self._l2, self._n_outputs = design, loss, l2, len(loss.scores)
+        self._product_cycles = 1.5 * design.pass_cycles * self._n_outputs + 2 * CYCLES_PER_CALL + 20 * len(l2)
+        self._credit = 0.0
+        self._solve: Callable[[np.ndarray], np.ndarray] | None = None  # with the last factorisation
+
+    def find(self, gradient: np.ndarray, accuracy: float) -> Direction:
+        """Solve H d = -gradient until the error is at most `accuracy`, or more steps are not worth their cost."""
+        design, loss = self._design, self._loss
+        curved = np.flatnonzero(loss.curvature[0]) if loss.has_flat_rows else None
+        n_curved = design.n_rows if curved is None else len(curved)
+        budget = self._credit + (2 if self._n_outputs == 1 else 6) * self._product_cycles
+        if self._cycles(n_curved, coupled=True) <= budget:
+            self._credit, self._solve = 0.0, self._factorise(curved, None, coupled=True)
+            step = -self._solve(gradient)
+            return Direction(step, design.times(step), 0.0)
+        n_drawn = min(n_curved, _FEWEST_ROWS_PER_TERM * len(self._l2))
+        cheapest = self._cycles(n_drawn, coupled=False)
+        if cheapest <= (budget := budget - self._product_cycles):
+            coupled = self._cycles(n_drawn, coupled=True) <= budget
+            while n_drawn < n_curved and self._cycles(2 * n_drawn, coupled) <= budget:
+                n_drawn *= 2
+            self._credit, self._solve = 0.0, self._factorise(curved, n_drawn if n_drawn < n_curved else None, coupled)
+        most_steps = int(min(max(cheapest / self._product_cycles, _FEWEST_STEPS), _MOST_STEPS))
+        return self._conjugate_gradients(gradient, self._solve or self._diagonal(), accuracy, most_steps)
+
+    def _cycles(self, n_rows: int, coupled: bool) -> float:
+        """The cost of a factorisation: of the whole Hessian, or of each output's own block."""
+        k, side = self._n_outputs, len(self._l2)
+        if k * side**2 * (k if coupled else 1) > MOST_GRAM_TERMS**2:
+            return np.inf
+        gram = n_rows * self._design.gram_cycles + CYCLES_PER_CALL
+        if coupled and k > 1:
+            return k * (k - 1) / 2 * (gram + 4 * self._design.n_rows) + cholesky_cycles(k * side)
+        return k * (gram + cholesky_cycles(side))
+
+    def _factorise(
+        self, curved: np.ndarray | None, n_drawn: int | None, coupled: bool
+    ) -> Callable[[np.ndarray], np.ndarray]:
+        def gram(weight: np.ndarray) -> np.ndarray:
+            if n_drawn is None:
+                return self._design.gram(weight if curved is None else weight[curved], curved)
+            rows, amounts = sample_by_weight(weight, n_drawn)
+            matrix = self._design.gram(amounts, rows)
+            matrix.flat[:: len(matrix) + 1] *= 1 + 1e-3 / n_drawn
+            return matrix
+
+        def invert(matrix: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+            matrix.flat[:: len(matrix) + 1] += np.tile(self._l2, len(matrix) // len(self._l2))
+            return regular_cholesky(matrix).solve
+
+        if n_drawn is not None and not self._design.is_dense:
+            # A sample misses rare terms altogether. Their true curvature goes on the diagonal.
+            sampled = gram
+
+            def gram(weight: np.ndarray) -> np.ndarray:
+                matrix = sampled(weight)
+                matrix.flat[:: len(matrix) + 1] = np.maximum(matrix.diagonal(), self._design.squares(weight) / 2)
+                return matrix
+
+        if coupled:
+            solve = invert(hessian(self._loss, gram))
+            return lambda residual: self._level(solve(residual.ravel()).reshape(residual.shape))
+        blocks = [invert(gram(own_curvature(self._loss, k))) for k in range(self._n_outputs)]
+        return lambda residual: self._level(np.array([block(row) for block, row in zip(blocks, residual, strict=True)]))
+
+    def _diagonal(self) -> Callable[[np.ndarray], np.ndarray]:
+        loss = self._loss
+        weight = loss.curvature[0] if loss.coupling is None else (loss.curvature * (1 - loss.coupling)).mean(axis=0)
+        diagonal = self._design.squares(weight) + self._l2
+        if not self._design.is_dense:
+            # Scaling by the whole diagonal would scatter the many eigenvalues that the penalty alone sets.
+            diagonal = 0.01 * diagonal + 0.99 * self._l2
+        inverse = np.divide(1.0, diagonal, out=np.zeros_like(diagonal), where=diagonal > 0)
+        return lambda residual: self._level(residual * inverse)
+
+    def _level(self, step: np.ndarray) -> np.ndarray:
+        """Adding one vector to every class's coefficients changes no probability. The optimum has none added."""
+        return step if len(step) == 1 else step - step.mean(axis=0)
+
+    def _times_hessian(self, coefs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        design, loss = self._design, self._loss
+        if loss.coupling is None:
+            product, scores = design.times_gram(coefs, loss.curvature[0])
+        else:
+            scores = design.times(coefs)
+            amounts = scores - np.einsum("kn,kn->n", loss.coupling[:, : design.n_rows], scores)
+            amounts *= loss.curvature[:, : design.n_rows]
+            product = design.transposed(amounts)
+        self._credit += self._product_cycles
+        return product + self._l2 * coefs, scores
+
+    def _conjugate_gradients(
+        self, gradient: np.ndarray, precondition: Callable[[np.ndarray], np.ndarray], accuracy: float, most_steps: int
+    ) -> Direction:
+        step, change, residual = np.zeros_like(gradient), np.zeros_like(self._loss.scores), -gradient
+        search = precondition(residual)
+        size = first_size = np.vdot(residual, search)
+        for n_steps in range(most_steps if first_size > 0 else 0):
+            product, scores = self._times_hessian(search)
+            curvature = np.vdot(search, product)
+            if curvature <= 0 and n_steps:
+                break
+            length = size / curvature if curvature > 0 else 1.0
+            step += length * search
+            residual -= length * product
+            if not self._loss.has_flat_rows:
+                scores *= length
+                change += scores
+            improved = precondition(residual)
+            size, last_size = np.vdot(residual, improved), size
+            if size <= accuracy**2 * first_size:
+                break
+            search = improved + size / last_size * search
+        change = self._design.times(step) if self._loss.has_flat_rows else change
+        return Direction(step, change, float(np.sqrt(abs(size) / first_size)) if first_size > 0 else 0.0)

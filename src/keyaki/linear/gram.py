@@ -1,0 +1,105 @@
+"""The weighted Gram matrix of a matrix's columns, a column of ones and a target."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from keyaki._native.compile import inlined, inner, kernel
+from keyaki._native.lanes import multiply_add
+from keyaki._native.memory import aligned_zeros, prefetch
+from keyaki._native.vector import full, load, store
+from keyaki.linear.rows import WIDTH, Rows, cells, entries
+
+PANEL = 16  # columns
+_DEPTH = 96  # rows at a time: a panel and its neighbour then fit the first cache
+
+
+class Sample(NamedTuple):
+    rows: np.ndarray  # int64; empty for all rows in order
+    weight: np.ndarray  # for each of those; empty for ones
+    target: np.ndarray  # for each row of the matrix; empty for zeros
+
+
+@inlined
+def _draw(sample: Sample, place: int) -> tuple[int, float, float]:
+    row = sample.rows[place] if len(sample.rows) else place
+    return row, sample.weight[place] if len(sample.weight) else 1.0, sample.target[row] if len(sample.target) else 0.0
+
+
+@inner
+def _pack(rows: Rows, sample: Sample, start: int, stop: int, panels: np.ndarray) -> None:
+    """Copy rows, each times the root of its weight, to panels (n_panels, _DEPTH, PANEL)."""
+    n = rows.n_columns
+    for i in range(stop - start):
+        row, weight, target = _draw(sample, start + i)
+        root = math.sqrt(weight)
+        for column in range(0, n, WIDTH):
+            store(panels, (column // PANEL, i, column % PANEL), cells(rows, row, column) * root)
+        panels[n // PANEL, i, n % PANEL] = root
+        panels[(n + 1) // PANEL, i, (n + 1) % PANEL] = root * target
+
+
+@inlined
+def _add_tile(panels: np.ndarray, depth: int, i: int, j: int, data: np.ndarray, ahead: int, out: np.ndarray) -> None:
+    """Add the products of four columns from i with the panel at j, and meanwhile fetch `data` from `ahead` on."""
+    left, right, lane = panels[i // PANEL], panels[j // PANEL], np.uint64(i % PANEL)
+    a = b = c = d = full(PANEL, 0.0, np.float64)
+    for r in range(np.uint64(depth)):
+        prefetch(data, ahead + np.int64(r) * 4)
+        x = load(right, (r, 0), PANEL)
+        a = multiply_add(x, left[r, lane], a)
+        b = multiply_add(x, left[r, lane + np.uint64(1)], b)
+        c = multiply_add(x, left[r, lane + np.uint64(2)], c)
+        d = multiply_add(x, left[r, lane + np.uint64(3)], d)
+    store(out, (i, j), load(out, (i, j), PANEL) + a)
+    store(out, (i + 1, j), load(out, (i + 1, j), PANEL) + b)
+    store(out, (i + 2, j), load(out, (i + 2, j), PANEL) + c)
+    store(out, (i + 3, j), load(out, (i + 3, j), PANEL) + d)
+
+
+@kernel
+def _add_dense(rows: Rows, sample: Sample, start: int, stop: int, panels: np.ndarray, out: np.ndarray) -> None:
+    n = rows.n_columns
+    for first in range(start, stop, _DEPTH):
+        last = min(first + _DEPTH, stop)
+        _pack(rows, sample, first, last, panels)
+        ahead = 0 if len(sample.rows) else last * n
+        end = 0 if len(sample.rows) else ahead + _DEPTH * n
+        for j in range(0, n + 2, PANEL):
+            for i in range(j, n + 2, 4):
+                _add_tile(panels, last - first, i, j, rows.data, ahead, out)
+                ahead = min(ahead + 4 * _DEPTH, end)
+
+
+@kernel
+def _add_sparse(rows: Rows, sample: Sample, start: int, stop: int, out: np.ndarray) -> None:
+    n = rows.n_columns
+    for place in range(start, stop):
+        row, weight, target = _draw(sample, place)
+        for entry in entries(rows, row):
+            column, amount = rows.columns[entry], weight * rows.data[entry]
+            for other in range(np.uint64(rows.starts[row]), entry + np.uint64(1)):
+                out[column, rows.columns[other]] += amount * rows.data[other]
+            out[n, column] += amount
+            out[n + 1, column] += amount * target
+        out[n, n] += weight
+        out[n + 1, n] += weight * target
+        out[n + 1, n + 1] += weight * target * target
+
+
+def add_gram(rows: Rows, sample: Sample, start: int, stop: int, out: np.ndarray) -> None:
+    """Add part of the sample to the lower triangle of `out`, whose side is n_columns + 2, rounded up to `PANEL`."""
+    if len(rows.starts):
+        _add_sparse(rows, sample, start, stop, out)
+    else:
+        _add_dense(rows, sample, start, stop, aligned_zeros((len(out) // PANEL, _DEPTH, PANEL), np.float64), out)
+
+
+@kernel
+def mirror(lower: np.ndarray, factors: np.ndarray, out: np.ndarray) -> None:
+    """Fill `out` with the symmetric matrix of a lower triangle, its rows and columns times `factors`."""
+    for block in range(0, len(out), PANEL):
+        for i in range(block, len(out)):
+            for j in range(block, min(block + PANEL, i + 1)):
+                out[i, j] = out[j, i] = lower[i, j] * factors[i] * factors[j]

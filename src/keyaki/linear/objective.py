@@ -1,0 +1,158 @@
+"""What the iterative solvers minimise: a sum of the rows' losses, and a penalty."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol, Self
+
+import numpy as np
+
+from keyaki._native.compile import kernel
+from keyaki._native.memory import round_up
+from keyaki._native.partial import load_first
+from keyaki._native.vector import full, load, store, total, where
+from keyaki.linear.design import Design, in_shards
+from keyaki.losses import LANES, MULTICLASS_LOG, SQUARED_ERROR, differentiate
+
+_CYCLES_PER_SCORE = 12
+
+
+class Penalty(NamedTuple):
+    """l1 |w|₁ + l2 |w|² / 2 on the terms, and intercept_l2 b² / 2."""
+
+    l1: float = 0.0
+    l2: float = 0.0
+    positive: bool = False  # no term's coefficient may be negative
+    intercept_l2: float = 0.0
+
+    def l2_vector(self, design: Design) -> np.ndarray:
+        """An absent intercept is held at zero by a penalty."""
+        l2 = np.full(design.n_terms + 1, float(self.l2))
+        l2[-1] = self.intercept_l2 if design.has_intercept else 1.0
+        return l2
+
+    def l1_vector(self, design: Design) -> np.ndarray:
+        l1 = np.full(design.n_terms + 1, float(self.l1))
+        l1[-1] = 0.0
+        return l1
+
+
+class Solution(NamedTuple):
+    coefs: np.ndarray  # (n_outputs, n_terms + 1)
+    n_iter: int
+    converged: bool = True
+    separable: bool = False  # the loss has no minimum
+
+
+class Loss(Protocol):
+    """The losses of all rows at their present scores.
+
+    A row has the Hessian diag(curvature) - curvature couplingᵀ.
+    """
+
+    scores: np.ndarray  # (n_outputs, n_rows)
+    coefs: np.ndarray | None  # the very array that the scores belong to, if known
+    gradient: np.ndarray  # (n_outputs, n_rows or more)
+    curvature: np.ndarray  # likewise
+    coupling: np.ndarray | None  # likewise; None for one output
+    is_quadratic: bool
+    has_flat_rows: bool  # many rows have no curvature
+
+    def evaluate(self, change: np.ndarray, step: float) -> tuple[float, float]:
+        """The value at scores + step change, and its slope along `change`. Sets the derivatives, not the scores."""
+
+
+@kernel
+def _evaluate(
+    loss: int,
+    labels: tuple[np.ndarray, np.ndarray],
+    line: tuple[np.ndarray, np.ndarray, float],
+    span: tuple[int, int],
+    scratch: tuple[np.ndarray, np.ndarray],
+    out: np.ndarray,
+) -> tuple[float, float]:
+    """`out`, (3, n_outputs, padded rows), gets the gradient, curvature and coupling of a span of rows."""
+    (target, weight), (scores, change, step), (raw, derivatives) = labels, line, scratch
+    value = slope = full(LANES, 0.0, np.float64)
+    for row in range(span[0], span[1], LANES):
+        n_left = span[1] - row
+        for k in range(len(raw)):
+            moved = load_first(scores, (k, row), n_left, LANES) + step * load_first(change, (k, row), n_left, LANES)
+            store(raw, (k, 0), moved)
+        y, amount = load(target, row, LANES), load(weight, row, LANES)
+        value += amount * differentiate(loss, raw, target[row:], 0, derivatives)
+        for k in range(len(raw)):
+            gradient = load(derivatives, (0, k, 0), LANES)
+            store(out, (0, k, row), amount * gradient)
+            slope += amount * gradient * load_first(change, (k, row), n_left, LANES)
+            if loss == MULTICLASS_LOG:
+                probability = where(y == k, gradient + 1.0, gradient)
+                store(out, (1, k, row), amount * probability)
+                store(out, (2, k, row), probability)
+            else:
+                store(out, (1, k, row), amount * load(derivatives, (1, k, 0), LANES))
+    return total(value), total(slope)
+
+
+class SharedLoss:
+    """One of `keyaki.losses`, summed over weighted rows."""
+
+    has_flat_rows = False
+    coefs: np.ndarray | None = None
+
+    def __init__(
+        self, kind: int, target: np.ndarray, weight: np.ndarray | None, n_outputs: int, n_jobs: int | None
+    ) -> None:
+        self.kind, self.n_rows, self._n_jobs, self.is_quadratic = kind, len(target), n_jobs, kind == SQUARED_ERROR
+        self.target, self.weight = np.zeros((2, round_up(len(target), LANES)))
+        self.target[: len(target)], self.weight[: len(target)] = target, 1.0 if weight is None else weight
+        self.scores = np.zeros((n_outputs, len(target)))
+        self._derivatives = np.empty((2 + (n_outputs > 1), n_outputs, len(self.target)))
+        self.gradient, self.curvature = self._derivatives[:2]
+        self.coupling = self._derivatives[2] if n_outputs > 1 else None
+
+    def take_rows(self, rows: np.ndarray, factor: float | np.ndarray = 1.0) -> Self:
+        return type(self)(self.kind, self.target[rows], self.weight[rows] * factor, len(self.scores), self._n_jobs)
+
+    def evaluate(self, change: np.ndarray, step: float) -> tuple[float, float]:
+        labels, line = (self.target, self.weight), (self.scores, change, step)
+
+        def task(start: int, stop: int) -> tuple[float, float]:
+            scratch = np.empty((3, len(change), LANES))
+            return _evaluate(self.kind, labels, line, (start, stop), (scratch[0], scratch[1:]), self._derivatives)
+
+        return sum_pairs(in_shards(self.n_rows, change.size * _CYCLES_PER_SCORE, self._n_jobs, task))
+
+
+def sum_pairs(pairs: list[tuple[float, float]]) -> tuple[float, float]:
+    return pairs[0] if len(pairs) == 1 else (sum(pair[0] for pair in pairs), sum(pair[1] for pair in pairs))
+
+
+def move_to(design: Design, loss: Loss, coefs: np.ndarray) -> float:
+    """Set the scores and derivatives for `coefs`. Returns the loss."""
+    if loss.coefs is not coefs:
+        loss.scores[:] = design.times(coefs) if coefs[:, :-1].any() else coefs[:, -1:] * design.has_intercept
+        loss.coefs = coefs
+    return loss.evaluate(loss.scores, 0.0)[0]
+
+
+def own_curvature(loss: Loss, output: int) -> np.ndarray:
+    """The diagonal of each row's Hessian."""
+    return loss.curvature[output] * (1.0 - loss.coupling[output]) if loss.coupling is not None else loss.curvature[0]
+
+
+Weigh = Callable[[np.ndarray], np.ndarray]
+
+
+def hessian(loss: Loss, gram: Weigh) -> np.ndarray:
+    """Of the loss, by flat coefficients. `gram` gives the design's Gram matrix for weights of its rows."""
+    if loss.coupling is None:
+        return gram(loss.curvature[0])
+    # A row's probabilities add up to one, so each row of blocks adds up to zero.
+    outputs = range(len(loss.scores))
+    between = {(k, j): gram(loss.curvature[k] * loss.coupling[j]) for k in outputs for j in range(k)}
+    side = len(between[1, 0])
+    out = np.zeros((len(outputs), side, len(outputs), side))
+    for (k, j), block in between.items():
+        out[k, :, j] = out[j, :, k] = -block
+        out[k, :, k] += block
+        out[j, :, j] += block
+    return out.reshape(len(outputs) * side, -1)
