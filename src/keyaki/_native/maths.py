@@ -12,17 +12,19 @@ from keyaki._native.vector import Vector, astype, maximum, rint, view
 
 _LN2_HIGH = 0.693147180369123816490  # its low bits are zero, so multiples of it are exact
 _LN2_LOW = 1.90821492927058770002e-10
-_EXP_SERIES = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
+_EXP_SERIES = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
 _ATANH_SERIES = tuple(1 / power for power in range(19, 0, -2))
 _BITS_OF_ROOT_HALF = int(np.sqrt(0.5).view(np.int64))
 
 
 @inlined
 def _polynomial(x: Vector, coefficients: tuple[float, ...]) -> Vector:
-    value = x * coefficients[0] + coefficients[1]
-    for i in range(2, len(coefficients)):
-        value = value * x + coefficients[i]
-    return value
+    """An even number of coefficients, highest power first. Odd and even powers make two shorter chains."""
+    square = x * x
+    odd, even = square * coefficients[0] + coefficients[2], square * coefficients[1] + coefficients[3]
+    for i in range(4, len(coefficients), 2):
+        odd, even = odd * square + coefficients[i], even * square + coefficients[i + 1]
+    return odd * x + even
 
 
 @inlined

@@ -14,9 +14,9 @@ CACHE_LINE = 64
 
 
 def aligned_zeros(shape: int | tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-    """`np.zeros` that starts on a cache line, so that no vector straddles two."""
+    """`np.zeros` on cache lines of its own, so that no vector straddles two and no thread disturbs another."""
     n_bytes = (math.prod(shape) if isinstance(shape, tuple) else shape) * np.dtype(dtype).itemsize
-    buffer = np.zeros(n_bytes + CACHE_LINE, np.uint8)
+    buffer = np.zeros(n_bytes + 2 * CACHE_LINE, np.uint8)
     return np.ndarray(shape, dtype, buffer, offset=-buffer.ctypes.data % CACHE_LINE)
 
 
@@ -53,11 +53,30 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start bringing `array[index]` into the cache. Any index is safe."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointer = builder.bitcast(item_pointer(context, builder, signature, args, 0), cgutils.voidptr_t)
-        read, keep_close, data = (cgutils.int32_t(flag) for flag in (0, 3, 1))
-        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, read, keep_close, data)
+        _prefetch(builder, builder.bitcast(item_pointer(context, builder, signature, args, 0), cgutils.voidptr_t))
 
     return types.void(array, index), build
+
+
+@intrinsic
+def prefetch_at(_: Any, address: Any) -> Any:
+    """Start bringing a memory address into the cache. Any address is safe."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        _prefetch(builder, builder.inttoptr(args[0], cgutils.voidptr_t))
+
+    return types.void(types.int64), build
+
+
+def _prefetch(builder: Any, pointer: Any) -> None:
+    read, keep_close, data = (cgutils.int32_t(flag) for flag in (0, 3, 1))
+    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, read, keep_close, data)
+
+
+@intrinsic
+def item_size(_: Any, array: Any) -> Any:
+    """`array.itemsize` as a constant, which Numba's own is not."""
+    return types.int64(array), lambda context, *_: context.get_constant(types.int64, array.dtype.bitwidth // 8)
 
 
 @intrinsic

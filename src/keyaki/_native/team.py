@@ -21,7 +21,7 @@ from keyaki._native.memory import aligned_zeros, atomic_increment, atomic_read
 Item = TypeVar("Item")
 
 _ARRIVALS, _CANCELLED = 0, 16  # places in `signals`, a cache line or more apart
-_SPINS_BEFORE_YIELDING = 2000
+_SPINS_BEFORE_YIELDING = 20_000
 _SECONDS_BETWEEN_REPORTS = 0.1
 
 if sys.platform == "win32":
@@ -45,6 +45,8 @@ class Member(NamedTuple):
 def meet(member: Member) -> bool:
     """Wait for the whole team. False if the job was cancelled: the kernel must then return at once."""
     signals, n_members = member.signals, member.n_members
+    if n_members == 1:
+        return not atomic_read(signals, _CANCELLED)
     everyone = (atomic_increment(signals, _ARRIVALS) // n_members + 1) * n_members
     n_spins = 0
     while not atomic_read(signals, _CANCELLED):

@@ -290,3 +290,59 @@ def repeat_last(_: Any, vector: Any) -> Any:
         return _shuffle(builder, args[0], args[0], [vector.lanes - 1] * vector.lanes)
 
     return vector(vector), build
+
+
+@intrinsic
+def compress(_: Any, vector: Any, mask: Any) -> Any:
+    """`vector[mask]` in the first lanes, and anything in the rest."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        name = f"llvm.experimental.vector.compress.{vector.llvm_name}"
+        return call_llvm(builder, name, args[0].type, *args, args[0].type(ir.Undefined))
+
+    return vector(vector, mask), build
+
+
+@intrinsic(prefer_literal=True)
+def load_strided(_: Any, address: Any, stride: Any, lanes: Any, dtype: Any) -> Any:
+    """The `lanes` numbers of type `dtype` that start at a memory address and lie `stride` bytes apart."""
+    if not isinstance(lanes, types.IntegerLiteral):
+        return None
+    vector = VectorType(dtype.dtype, lanes.literal_value)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = context.get_value_type(vector)
+        out = cgutils.alloca_once(builder, kind)
+        is_packed = builder.icmp_signed("==", args[1], args[1].type(vector.dtype.bitwidth // 8))
+        with builder.if_else(is_packed) as (packed, scattered):
+            with packed:
+                builder.store(builder.load(builder.inttoptr(args[0], kind.as_pointer()), align=1), out)
+            with scattered:
+                value, place = kind(None), args[0]
+                for lane in range(vector.lanes):
+                    number = builder.load(builder.inttoptr(place, kind.element.as_pointer()), align=1)
+                    value, place = (
+                        builder.insert_element(value, number, cgutils.int32_t(lane)),
+                        builder.add(place, args[1]),
+                    )
+                builder.store(value, out)
+        return builder.load(out)
+
+    return vector(types.int64, types.int64, lanes, dtype), build
+
+
+@intrinsic
+def to_bits(_: Any, mask: Any) -> Any:
+    """A mask of 64 lanes as the bits of an int64."""
+    return types.int64(mask), lambda context, builder, signature, args: builder.bitcast(args[0], ir.IntType(64))
+
+
+@intrinsic
+def from_bits(_: Any, bits: Any) -> Any:
+    """The opposite of `to_bits`."""
+    mask = VectorType(types.boolean, 64)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], context.get_value_type(mask))
+
+    return mask(types.int64), build

@@ -8,7 +8,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 
 from keyaki._parameters import N_JOBS, Allowed, draw_seed
 from keyaki._progress import watcher
-from keyaki.boosting.booster import Settings
+from keyaki.boosting.job import Settings
 from keyaki.boosting.training import Plan, train
 from keyaki.losses import BINARY_LOG, LANES, MULTICLASS_LOG, to_probabilities
 from keyaki.store.checks import array_part, require
@@ -22,7 +22,7 @@ from keyaki.trees.model import Finish, TreeModel, copy_scores, pick_classes
 
 _PARAMETERS = {
     "n_estimators": Allowed(int, 1, or_none=True),
-    "learning_rate": Allowed(float, 0, but_not=0),
+    "learning_rate": Allowed(float, 0, 2, but_not=0),  # beyond 2, each step would overshoot by more than the last
     "max_depth": Allowed(int, 1, or_none=True),
     "max_leaf_nodes": Allowed(int, 2, or_none=True),
     "min_samples_leaf": Allowed(int, 1, or_none=True),
@@ -41,7 +41,7 @@ _REFERENCE = """
     n_estimators : int or None, default None
         The most rounds (2,000 if None), or with `early_stopping=False` the exact number (100 if None).
     learning_rate : float, default 0.1
-        The share of each tree's Newton step that is taken.
+        The share of each tree's Newton step that is taken, at most 2.
     max_depth : int or None, default None
         The most splits between the root and a leaf.
     max_leaf_nodes : int or None, default 31
@@ -74,7 +74,7 @@ _REFERENCE = """
         Each column's share of the total gain.
     learning_curve_ : dict of arrays
         The mean loss after 0, 1, 2... rounds on the "train" rows and on any "validation" rows.
-        With early stopping it runs on past `n_estimators_`.
+        With early stopping it is the curve of the search, which runs on past its lowest point.
     """
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from keyaki import losses
 from keyaki._native.compile import inlined, inner
 from keyaki._native.draws import uniform
+from keyaki._native.memory import aligned_zeros
 from keyaki._native.vector import (
     Vector,
     absolute,
@@ -21,6 +22,7 @@ from keyaki._native.vector import (
     where,
 )
 from keyaki.losses import LANES
+from keyaki.table.bins import Bins
 from keyaki.table.grid import BLOCK
 from keyaki.trees.units import CURVATURE, GRADIENT, Sums, choose_scale, pack
 
@@ -46,6 +48,22 @@ class State(NamedTuple):
     block_sizes: np.ndarray  # (2, n_outputs, n_blocks, 2) float64: total and largest weighted |derivative|
     drawn_rows: np.ndarray  # (n_chunks, chunk_length) uint16: the drawn rows, then the other live ones
     drawn_counts: np.ndarray  # (n_chunks, 2) int64: where those two lists end
+
+
+def new_state(bins: Bins, roles: np.ndarray, baseline: np.ndarray) -> State:
+    n_chunks, _, length = bins.by_column.shape
+    n_rows, n_outputs = len(roles), len(baseline)
+    raw = aligned_zeros((n_outputs, n_rows), np.float64)
+    raw[:] = baseline[:, None]
+    return State(
+        roles=roles,
+        raw=raw,
+        derivatives=aligned_zeros((2, n_outputs, n_rows), np.float32),
+        block_losses=np.zeros((n_rows // BLOCK, 2)),
+        block_sizes=np.zeros((2, n_outputs, n_rows // BLOCK, 2)),
+        drawn_rows=np.zeros((n_chunks, length), np.uint16),
+        drawn_counts=np.zeros((n_chunks, 2), np.int64),
+    )
 
 
 @inlined
@@ -108,11 +126,12 @@ def find_scale(block_sizes: np.ndarray, n_rows: float, is_wide: bool) -> float:
 
 @inner
 def to_units(
-    problem: Problem, state: State, output: int, scales: tuple[float, float], rows: range, out: np.ndarray
+    problem: Problem, state: State, output: int, chunk: int, scales: tuple[float, float], out: np.ndarray
 ) -> Sums:
-    """Write the units of `rows`, which go up by LANES, to `out`. Returns the sums over the drawn ones."""
+    """Write the units of a chunk's rows to `out`. Returns the sums over the drawn ones."""
     gradient_sum = curvature_sum = n_drawn = full(LANES, 0, np.int64)
-    for row in rows:
+    length = state.drawn_rows.shape[1]
+    for row in range(chunk * length, (chunk + 1) * length, LANES):
         weight = _weights(problem, row)
         gradient = astype(load(state.derivatives, (GRADIENT, output, row), LANES), np.float64) * scales[GRADIENT]
         curvature = astype(load(state.derivatives, (CURVATURE, output, row), LANES), np.float64) * scales[CURVATURE]

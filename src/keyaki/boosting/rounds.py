@@ -4,18 +4,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keyaki._native.compile import inner, kernel
+from keyaki._native.compile import inlined, inner, kernel
 from keyaki._native.draws import mix
+from keyaki._native.memory import aligned_zeros
 from keyaki._native.team import Member, meet
 from keyaki.boosting.gradients import Problem, State, draw_rows, find_scale, measure_block, to_units
 from keyaki.losses import LANES
 from keyaki.table.bins import Bins
 from keyaki.table.grid import BLOCK
 from keyaki.trees.grown import GrownTrees, record_tree
-from keyaki.trees.growth import Limits, Private, Shared, grow, own_chunks
+from keyaki.trees.growth import chunks_to_divide, grow, own_chunks
 from keyaki.trees.partition import ACTIVE, IDLE, Partition, leaf_slice
 from keyaki.trees.split import Rules
 from keyaki.trees.units import CURVATURE, GRADIENT, Sums
+from keyaki.trees.workspace import Limits, Private, Shared, new_growth_space
 
 
 class Steps(NamedTuple):
@@ -30,31 +32,58 @@ class Steps(NamedTuple):
     seed: int
 
 
-class Scratch(NamedTuple):
-    root_sums: np.ndarray  # (n_members, 8) int64, shared; a cache line each
+class Task(NamedTuple):
+    """What is only read."""
+
+    bins: Bins
+    problem: Problem
+    limits: Limits
+    steps: Steps
+
+
+class Workspace(NamedTuple):
+    """One member's scratch. The first two are common to its crew."""
+
+    shared: Shared
+    root_sums: np.ndarray  # (crew size, 8) int64: a cache line for each member
+    own: Private
     lanes: np.ndarray  # (2, n_outputs, LANES) float64
     leaf_values: np.ndarray  # (max_leaves,) float64
 
 
 class Log(NamedTuple):
-    """Written by the first member."""
+    """What a call leaves behind."""
 
+    first_round: int
     trees: GrownTrees
-    losses: (
-        np.ndarray
-    )  # (n_rounds + 1, 2): weighted sums for training and validation, before each round and after the last
+    losses: np.ndarray  # (n_rounds + 1, 2): training and validation sums, before each round and after the last
     n_rounds_done: np.ndarray  # (1,) int64, for showing progress
 
 
+def new_workspaces(bins: Bins, limits: Limits, is_wide: bool, n_outputs: int, crew_size: int) -> list[Workspace]:
+    shared, private = new_growth_space(bins, limits, is_wide, crew_size)
+    root_sums = aligned_zeros((crew_size, 8), np.int64)
+    return [
+        Workspace(
+            shared,
+            root_sums,
+            own,
+            aligned_zeros((2, n_outputs, LANES), np.float64),
+            aligned_zeros(limits.max_leaves, np.float64),
+        )
+        for own in private
+    ]
+
+
 @inner
-def _plant(chunk: int, state: State, partition: Partition) -> None:
+def _plant(listed_rows: np.ndarray, list_ends: np.ndarray, chunk: int, partition: Partition) -> None:
     """Give the root all the live rows of a chunk."""
-    rows, listed = partition.rows[chunk], state.drawn_rows[chunk]
+    rows = partition.rows[chunk]
     for i in range(len(rows)):
-        rows[i] = listed[i]
+        rows[i] = listed_rows[i]
     active, idle = partition.slices[chunk, ACTIVE, 0], partition.slices[chunk, IDLE, 0]
-    active[0], active[1] = 0, state.drawn_counts[chunk, ACTIVE]
-    idle[0], idle[1] = active[1], state.drawn_counts[chunk, IDLE]
+    active[0], active[1] = 0, list_ends[ACTIVE]
+    idle[0], idle[1] = list_ends[ACTIVE], list_ends[IDLE]
 
 
 @inner
@@ -67,80 +96,65 @@ def _add_to_scores(partition: Partition, chunk: int, leaf_values: np.ndarray, ra
 
 
 @inner
-def _add_tree(
-    member: Member,
-    bins: Bins,
-    problem: Problem,
-    limits: Limits,
-    steps: Steps,
-    output: int,
-    seed: int,
-    state: State,
-    shared: Shared,
-    own: Private,
-    scratch: Scratch,
-    trees: GrownTrees,
-) -> bool:
-    """Grow a tree for one output and add it to the scores. False if the job was cancelled."""
-    n_chunks, length = shared.partition.rows.shape
-    is_wide = len(shared.units) == 2
+def _sum_over_crew(root_sums: np.ndarray, plane: int) -> int:
+    total = 0
+    for rank in range(len(root_sums)):
+        total += root_sums[rank, plane]
+    return total
+
+
+@inlined
+def _add_tree(crew: Member, task: Task, state: State, space: Workspace, log: Log, tree: int) -> bool:
+    """Grow tree number `tree` of the log and add it to the scores. False if the job was cancelled."""
+    bins, problem, limits, steps = task
+    shared, sums, output = space.shared, space.root_sums, tree % len(state.raw)
+    chunks, is_wide = own_chunks(crew, len(space.own.partition.rows)), len(shared.units) == 2
     gradient_scale = find_scale(state.block_sizes[GRADIENT, output], problem.n_training_rows, is_wide)
     curvature_scale = find_scale(state.block_sizes[CURVATURE, output], problem.n_training_rows, is_wide)
-    sums = scratch.root_sums
-    sums[member.rank, :] = 0
-    for chunk in own_chunks(member, n_chunks):
-        rows = range(chunk * length, (chunk + 1) * length, LANES)
-        for plane, part in enumerate(
-            to_units(problem, state, output, (gradient_scale, curvature_scale), rows, shared.units)
-        ):
-            sums[member.rank, plane] += part
-        _plant(chunk, state, shared.partition)
-    if not meet(member):
-        return False
-    root = Sums(0, 0, 0)
-    for rank in range(member.n_members):
-        root = Sums(root.gradient + sums[rank, 0], root.curvature + sums[rank, 1], root.n_rows + sums[rank, 2])
-
-    rules = Rules(steps.l2 * curvature_scale, steps.least_curvature * curvature_scale, steps.least_rows)
-    n_leaves = grow(member, bins, root, limits, rules, seed, shared, own)
-    if n_leaves == 0 or not meet(member):  # a tree that is a lone leaf has had no meeting since `sums` were read
+    sums[crew.rank, :] = 0
+    for chunk in chunks:
+        chunk_sums = to_units(problem, state, output, chunk, (gradient_scale, curvature_scale), shared.units)
+        for plane in range(3):
+            sums[crew.rank, plane] += chunk_sums[plane]
+    for chunk in chunks_to_divide(crew, shared, space.own):
+        _plant(state.drawn_rows[chunk], state.drawn_counts[chunk], chunk, space.own.partition)
+    if not meet(crew):
         return False
 
-    values = scratch.leaf_values[:n_leaves]
-    for number, leaf in enumerate(own.leaves[:n_leaves]):
-        newton_step = -leaf.gradient / max(leaf.curvature + rules.l2, 1.0) * (curvature_scale / gradient_scale)
+    root = Sums(_sum_over_crew(sums, 0), _sum_over_crew(sums, 1), _sum_over_crew(sums, 2))
+    l2 = min(steps.l2 * curvature_scale, 1e30)  # within float32, and more than enough to stop any leaf
+    rules = Rules(l2, steps.least_curvature * curvature_scale, steps.least_rows)
+    seed = mix(steps.seed, ~(log.first_round * len(state.raw) + tree))  # negative, apart from the draws of rows
+    n_leaves = grow(crew, bins, root, limits, rules, seed, shared, space.own)
+    if n_leaves == 0 or (n_leaves == 1 and not meet(crew)):  # `sums` must not be reset while others read them
+        return False
+
+    values, value_of_unit = space.leaf_values[:n_leaves], curvature_scale / gradient_scale
+    for number, leaf in enumerate(space.own.leaves[:n_leaves]):
+        newton_step = -leaf.gradient / max(leaf.curvature + rules.l2, 1.0) * value_of_unit
         values[number] = min(max(steps.learning_rate * newton_step, -steps.longest_step), steps.longest_step)
-    for chunk in own_chunks(member, n_chunks):
-        _add_to_scores(shared.partition, chunk, values, state.raw[output])
-    if member.rank == 0:
-        record_tree(own, values, curvature_scale / gradient_scale / gradient_scale, 1 / curvature_scale, trees)
+    for chunk in chunks:
+        _add_to_scores(space.own.partition, chunk, values, state.raw[output])
+    if crew.rank == 0:
+        record_tree(space.own, values, value_of_unit / gradient_scale, 1 / curvature_scale, tree, log.trees)
     return True
 
 
 @kernel
-def run_rounds(
-    member: Member,
-    bins: Bins,
-    problem: Problem,
-    limits: Limits,
-    steps: Steps,
-    first_round: int,
-    state: State,
-    shared: Shared,
-    own: Private,
-    scratch: Scratch,
-    log: Log,
-) -> None:
-    """Run as many rounds as `log` has room for, each adding a tree for every output."""
-    n_chunks, length = shared.partition.rows.shape
+def run_rounds(member: Member, crew: Member, task: Task, state: State, space: Workspace, log: Log) -> None:
+    """Run as many rounds as `log` has room for, each adding a tree for every output.
+
+    A tree is grown by a `crew`: either the whole team, or each member alone on a share of the outputs.
+    """
+    n_outputs, (n_chunks, length) = len(state.raw), state.drawn_rows.shape
     for n_done in range(len(log.losses)):
-        number = first_round + n_done
+        number = log.first_round + n_done
         for chunk in own_chunks(member, n_chunks):
             if n_done > 0 or number == 0:  # or else the last call left the measurements ready
                 for block in range(chunk * length // BLOCK, (chunk + 1) * length // BLOCK):
-                    measure_block(problem, block, scratch.lanes, state)
-            if number == 0 or steps.subsample < 1:
-                draw_rows(chunk, steps.subsample, mix(steps.seed, 2 * number), state)
+                    measure_block(task.problem, block, space.lanes, state)
+            if number == 0 or task.steps.subsample < 1:
+                draw_rows(chunk, task.steps.subsample, mix(task.steps.seed, number), state)
         if not meet(member):
             return
         if member.rank == 0:
@@ -148,9 +162,10 @@ def run_rounds(
             for block in range(len(state.block_losses)):
                 log.losses[n_done, 0] += state.block_losses[block, 0]
                 log.losses[n_done, 1] += state.block_losses[block, 1]
-        for output in range(len(state.raw) if n_done + 1 < len(log.losses) else 0):
-            seed = mix(mix(steps.seed, 2 * number + 1), output)
-            if not _add_tree(
-                member, bins, problem, limits, steps, output, seed, state, shared, own, scratch, log.trees
-            ):
+        if n_done + 1 == len(log.losses):
+            return
+        for output in range(member.rank // crew.n_members, n_outputs, member.n_members // crew.n_members):
+            if not _add_tree(crew, task, state, space, log, n_done * n_outputs + output):
                 return
+        if not meet(member):
+            return

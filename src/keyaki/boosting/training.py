@@ -8,7 +8,8 @@ import numpy as np
 
 from keyaki._native.team import thread_count
 from keyaki._progress import Report
-from keyaki.boosting.booster import Booster, Job, Settings
+from keyaki.boosting.booster import Booster
+from keyaki.boosting.job import Settings, make_job
 from keyaki.table.bins import bin_tables
 from keyaki.table.edges import learn_grid
 from keyaki.table.features import DenseFeatures, Features
@@ -50,12 +51,15 @@ def train(
     features = tables[0]
     grid = learn_grid(features, n_levels, targets[0].weight, plan.max_bins, plan.n_jobs)
     n_values = features.shape[0] * len(grid.columns) if isinstance(features, DenseFeatures) else features.nnz
-    n_members = thread_count(plan.n_jobs, (n_values + 16 * len(grid.edges)) / _WORK_PER_MEMBER)
-    job = Job(bin_tables(tables, grid, list(n_levels), n_members), targets, settings, n_members)
+    n_trees = targets[0].n_classes if targets[0].n_classes > 2 else 1
+    n_members = thread_count(plan.n_jobs, n_trees * (n_values + 16 * len(grid.edges)) / _WORK_PER_MEMBER)
+    job = make_job(bin_tables(tables, grid, list(n_levels), n_members), targets, settings, n_members)
 
     n_rounds, curve = plan.n_rounds or _ROUNDS_WITHOUT_STOPPING, None
     if plan.early_stopping and len(tables) == 1 and (folds := _rows_to_set_aside(job.target, settings.seed)):
         n_rounds, curve = _run_until_stale([Booster(job, fold) for fold in folds], plan.n_rounds, report)
+        # More rows bear more rounds.
+        n_rounds = min(round(n_rounds / (1 - folds[0].mean())), plan.n_rounds or _MOST_ROUNDS)
     booster = Booster(job)
     if plan.early_stopping and len(tables) > 1:
         n_rounds, curve = _run_until_stale([booster], plan.n_rounds, report)

@@ -14,7 +14,7 @@ from keyaki._native.compile import kernel
 from keyaki._native.memory import aligned_zeros, round_up
 from keyaki._native.team import for_each
 from keyaki.table.features import DenseFeatures, Features, gather
-from keyaki.table.grid import BLOCK, Grid, bin_rows, bin_sparse, zero_bins
+from keyaki.table.grid import BLOCK, Grid, bin_entries, bin_rows, zero_bins
 
 GROUP = 32  # columns whose bins lie side by side in `by_row`
 TILE = 16  # a column's histogram cells are padded to a multiple of this
@@ -115,9 +115,11 @@ def _with_sparse(bins: Bins, grid: Grid, tables: Sequence[Features], padded_size
     for table, size in zip(tables, padded_sizes, strict=True):
         if isinstance(table, DenseFeatures):
             table = sparse.csr_array(gather(table, np.arange(table.shape[1]), np.arange(table.shape[0])).T)
-        piece = bin_sparse(grid, table)
-        indptr = np.pad(piece.indptr, (0, size - table.shape[0]), "edge")
-        pieces.append(sparse.csr_array((piece.data, piece.indices, indptr), (size, piece.shape[1])))
+        if len(grid.columns) < table.shape[1]:
+            table = table[:, grid.columns["feature"]]
+        entries = bin_entries(grid, table.indices, table.data)
+        indptr = np.pad(table.indptr, (0, size - table.shape[0]), "edge")
+        pieces.append(sparse.csr_array((entries, table.indices, indptr), (size, table.shape[1])))
     by_row = sparse.vstack(pieces, "csr") if len(pieces) > 1 else pieces[0]
     by_column = by_row.tocsc()
     return bins._replace(

@@ -32,7 +32,7 @@ class Coded(NamedTuple):
 
     def look_up(self, per_level: Any, if_missing: Any, dtype: Any) -> np.ndarray:
         """Each row's entry in `per_level`."""
-        return np.append(np.asarray(per_level, dtype), np.array(if_missing, dtype)).take(self.codes)
+        return np.array([*per_level, if_missing], dtype).take(self.codes)
 
 
 Column = Numbers | Times | Coded

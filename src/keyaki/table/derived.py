@@ -76,8 +76,8 @@ def learn_derived(
             levels = _level_numbers(column, len(kind.levels))
             folds = (draw_for_rows(seed + source, len(column)) * _N_FOLDS).astype(np.intp)
             for outcome in _outcomes(target):
-                effects, out_of_fold = _level_effects(levels, len(kind.levels) + 1, folds, outcome, target.weight)
-                learned.append((LevelStatistic(source, effects), out_of_fold))
+                effects, ordered = _level_effects(levels, len(kind.levels) + 1, folds, outcome, target.weight)
+                learned.append((LevelStatistic(source, effects), ordered))
     return [column for column, _ in learned], _append(features, [values for _, values in learned])
 
 
@@ -94,24 +94,21 @@ def _outcomes(target: Target) -> list[np.ndarray]:
 def _level_effects(
     levels: np.ndarray, n_levels: int, folds: np.ndarray, outcome: np.ndarray, weight: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each level's effect from all rows, and each row's from the other folds alone.
+    """Each level's effect from all rows, and each row's from the folds before its own.
 
     An effect is the level's mean deviation, shrunk by the ratio of the variance within levels to the
-    variance between them (Micci-Barreca, 2001), so a column of noise gives effects near zero.
+    variance between them (Micci-Barreca, 2001), so a column of noise gives effects near zero. Were the
+    later folds used too, rows would see each other's targets, and noise would pass validation.
     """
     weight = np.ones(len(levels)) if weight is None else weight / weight[weight > 0].mean()
     deviation = outcome - np.average(outcome, weights=weight)
-    sums, amounts = (np.bincount(levels, values, n_levels) for values in (weight * deviation, weight))
+    cells = levels * _N_FOLDS + folds
+    by_fold = np.stack([np.bincount(cells, values, n_levels * _N_FOLDS) for values in (weight * deviation, weight)])
+    so_far = by_fold.reshape(2, n_levels, _N_FOLDS).cumsum(axis=2)
+    sums, amounts = so_far[:, :, -1]
     shrinkage = _variance_ratio(sums, amounts, float(np.sum(weight * deviation**2)))
-    out_of_fold = np.empty(len(levels))
-    for fold in range(_N_FOLDS):
-        inside = folds == fold
-        outside = np.where(inside, 0.0, weight)
-        effects = np.bincount(levels, outside * deviation, n_levels) / (
-            np.bincount(levels, outside, n_levels) + shrinkage
-        )
-        out_of_fold[inside] = effects[levels[inside]]
-    return sums / (amounts + shrinkage), out_of_fold
+    effects = so_far[0] / (so_far[1] + shrinkage)
+    return effects[:, -1].copy(), np.where(folds > 0, effects.take(cells - 1), 0.0)
 
 
 def _variance_ratio(sums: np.ndarray, amounts: np.ndarray, squares: float) -> float:

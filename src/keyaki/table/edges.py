@@ -10,7 +10,7 @@ from keyaki._native.team import for_each, thread_count
 from keyaki.table.features import DenseFeatures, Features, gather
 from keyaki.table.grid import MOST_BINS, Grid, make_grid
 
-_SAMPLE_SIZE = 2**17
+_SAMPLE_SIZE = 2**16
 _SAMPLE_SEED = 0
 _COLUMNS_AT_ONCE = 16
 _NONE = np.empty(0)
@@ -143,7 +143,7 @@ def _dense_edges(
     if share < 1:
         cut_columns(columns, counted & (draw_for_rows(_SAMPLE_SEED, n_rows) < share), _COLUMNS_AT_ONCE)
         # A sample misses rare values, so a column with bins to spare is read in full.
-        has_spare = [edges[feature] is None or len(edges[feature]) < max_bins // 2 for feature in columns.tolist()]
+        has_spare = [edges[feature] is None or len(edges[feature]) < max_bins - 1 for feature in columns.tolist()]
         columns = columns[np.array(has_spare, bool)]
     if len(columns):
         cut_columns(columns, counted, int(_COLUMNS_AT_ONCE * min(share, 1)))

@@ -7,7 +7,10 @@ from typing import Any
 import numpy as np
 
 from keyaki._native.compile import inlined, kernel
-from keyaki._native.memory import read_at
+from keyaki._native.memory import CACHE_LINE, item_size, prefetch_at, read_at
+from keyaki._native.vector import load_strided, store
+
+RUN = 64  # rows read at a time: few enough to stay in the cache from one column to the next
 
 # Columns are read where they lie. With an address and a stride, one compiled kernel serves any
 # layout and both float types, and a large table is never copied.
@@ -47,11 +50,28 @@ def read_value(location: Any, row: int) -> float:
     return read_at(address, np.float32) if location.size == 4 else read_at(address, np.float64)
 
 
+@inlined
+def read_run(location: Any, first: int, n_rows: int, out: np.ndarray) -> None:
+    """Copy up to RUN values of a column to `out`, which is of their type, and start fetching the next run."""
+    stride, per_line = location.stride, CACHE_LINE // item_size(out)
+    address = location.address + first * stride
+    # In a row-major table, the columns that share a cache line each fetch some of the rows.
+    ahead = RUN + (location.address // item_size(out)) % per_line
+    for line in range(RUN // per_line):
+        prefetch_at(address + (ahead + line * per_line) * stride)
+    if n_rows >= RUN:
+        for row in range(0, RUN, 16):
+            store(out, row, load_strided(address + row * stride, stride, 16, out.dtype))
+    else:
+        for row in range(n_rows):
+            out[row] = read_value(location, first + row)
+
+
 @kernel
 def _gather(locations: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
-    for start in range(0, len(rows), 64):  # few enough rows to stay in the cache from column to column
+    for start in range(0, len(rows), RUN):
         for column in range(len(locations)):
-            for i in range(start, min(start + 64, len(rows))):
+            for i in range(start, min(start + RUN, len(rows))):
                 out[column, i] = read_value(locations[column], rows[i])
 
 

@@ -36,8 +36,10 @@ def as_table(X: Any) -> Table:
     if sparse.issparse(X):
         return _sparse_table(X)
     if _is_pandas(X, "DataFrame"):
-        series = [column for _, column in X.items()]
-        return Table(len(X), len(series), [str(name) for name in X.columns], lambda j: _pandas_column(series[j]))
+        # pandas' public accessors build a Series, which takes longer than predicting a few hundred rows.
+        array_at = getattr(X, "_get_column_array", lambda j: X.iloc[:, j].array)
+        names = [str(name) for name in X.columns.tolist()]
+        return Table(len(X), len(names), names, lambda j: _pandas_column(array_at(j)))
     frame = None if isinstance(X, np.ndarray | list) else nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         frame = frame.collect()
@@ -86,24 +88,27 @@ def _is_pandas(value: Any, kind: str) -> bool:
     return "pandas" in sys.modules and isinstance(value, getattr(sys.modules["pandas"], kind))
 
 
-def _pandas_column(series: Any) -> Column:
+def _pandas_column(array: Any) -> Column:
     """Read directly, because pandas alone has columns of mixed objects and categories that are not text."""
-    dtype = series.dtype
+    dtype = array.dtype
     if isinstance(dtype, np.dtype) and dtype.kind != "O":
-        return from_array(series.to_numpy())
-    if _is_pandas(dtype, "CategoricalDtype"):
-        return Coded(series.array.codes, dtype.categories.tolist(), declared=True)
+        return from_array(np.asarray(array))
+    if _is_pandas(array, "Categorical"):
+        return Coded(array.codes, _pandas_levels(dtype.categories), declared=True)
     if dtype.kind == "f":
-        return Numbers(series.to_numpy(np.float64, na_value=np.nan))
+        return Numbers(array.to_numpy(np.float64, na_value=np.nan))
     if dtype.kind in "iub":
         return Numbers(
-            series.to_numpy(np.uint64 if dtype.kind == "u" else np.int64, na_value=0),
-            series.isna().to_numpy(),
+            array.to_numpy(np.uint64 if dtype.kind == "u" else np.int64, na_value=0), np.asarray(array.isna())
         )
     if _is_pandas(dtype, "DatetimeTZDtype"):
-        return Times(series.dt.tz_convert(None).to_numpy(), zoned=True)
-    codes, levels = series.array.factorize()
-    return Coded(codes, levels.tolist())
+        return Times(array.tz_convert(None).to_numpy(), zoned=True)
+    codes, levels = sys.modules["pandas"].factorize(array)
+    return Coded(codes, _pandas_levels(levels))
+
+
+def _pandas_levels(levels: Any) -> list[Any]:
+    return np.asarray(levels, object).tolist()  # several times quicker than pandas' own `tolist` on text
 
 
 def _narwhals_column(series: Any) -> Column:

@@ -4,17 +4,17 @@ A missing value is in bin 0. Any other is in bin 1 + (number of edges below it),
 exactly when its bin is at most b.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from keyaki._native.compile import inlined, inner, kernel
+from keyaki._native.compile import inlined, kernel
 from keyaki._native.memory import aligned_zeros, round_up
-from keyaki._native.vector import count_true, full, load, store, where
-from keyaki.table.features import DenseFeatures, Features, read_value
+from keyaki._native.vector import Vector, astype, count_true, full, load, store, where
+from keyaki.table.features import RUN, DenseFeatures, Features, read_run
 
 MOST_BINS = 255  # not counting the bin for missing values
-BLOCK = 256  # rows that are binned together
+BLOCK = 256  # tables are padded to a multiple of this many rows
 _TILE = 16
 _MOST_EDGES_TO_SWEEP = 32  # with more, searching for each value is quicker
 
@@ -29,6 +29,8 @@ class Grid(NamedTuple):
 
     columns: np.ndarray  # (n_columns,) GRID_COLUMN, in order of feature
     edges: np.ndarray  # float64
+    single_edges: np.ndarray  # the same rounded down to float32, which is exact for float32 values
+    places: np.ndarray  # int32: the column of each feature up to the last one in use, or -1
 
 
 def make_grid(edges_of_feature: dict[int, np.ndarray]) -> Grid:
@@ -43,7 +45,16 @@ def make_grid(edges_of_feature: dict[int, np.ndarray]) -> Grid:
         flat[start : start + len(edges)] = edges
         if size > _TILE:
             flat[start + size : start + size + len(edges) // _TILE] = edges[_TILE - 1 :: _TILE]
-    return Grid(columns, flat)
+    places = np.full(max(edges_of_feature, default=-1) + 1, -1, np.int32)
+    places[columns["feature"]] = np.arange(len(columns))
+    return Grid(columns, flat, _round_down(flat), places)
+
+
+def _round_down(edges: np.ndarray) -> np.ndarray:
+    singles = aligned_zeros(len(edges), np.float32)
+    with np.errstate(over="ignore", under="ignore"):
+        singles[:] = edges
+        return np.nextafter(singles, np.float32(-np.inf), out=singles, where=singles > edges)
 
 
 @inlined
@@ -54,32 +65,45 @@ def find_bin(edges: np.ndarray, start: int, n_edges: int, value: float) -> int:
     return skipped + count_true(load(edges, start + skipped, _TILE) < value) + (value == value)
 
 
-@inner
-def _sweep_edges(edges: np.ndarray, values: np.ndarray, out: np.ndarray) -> None:
-    """Bin a block of `values` by comparing all of them with one edge after another."""
-    for row in range(0, BLOCK, 64):
-        batch = load(values, row, 64)
-        bins = where(batch == batch, full(64, 1, np.uint8), 0)
-        for edge in edges:
-            bins = where(batch > edge, bins + 1, bins)
-        store(out, row, bins)
+@inlined
+def _sweep(edges: np.ndarray, start: int, n_edges: int, values: Vector) -> Vector:
+    """How many of the edges lie below each value."""
+    counts = full(RUN, 0, edges.dtype)
+    for edge in range(n_edges):
+        counts = where(values > edges[np.uint64(start + edge)], counts + 1, counts)
+    return astype(astype(counts, np.int32), np.uint8)
+
+
+@inlined
+def _bin_run(edges: np.ndarray, start: int, n_edges: int, values: np.ndarray, out: np.ndarray) -> None:
+    """`find_bin` for RUN values, with the first search made for all of them at once."""
+    run = load(values, 0, RUN)
+    if n_edges <= _MOST_EDGES_TO_SWEEP:
+        below = _sweep(edges, start, n_edges, run)
+    else:
+        tiles = _sweep(edges, start + (n_edges // _TILE + 1) * _TILE, n_edges // _TILE, run)
+        store(out, 0, tiles)
+        for row in range(RUN):
+            out[row] = count_true(load(edges, start + _TILE * out[row], _TILE) < values[row])
+        below = tiles * _TILE + load(out, 0, RUN)
+    store(out, 0, where(run == run, below + 1, 0))
 
 
 @kernel
-def _bin_dense(locations: np.ndarray, grid: Grid, start: int, stop: int, values: np.ndarray, out: np.ndarray) -> None:
-    for first in range(start, stop, BLOCK):
+def _bin_dense(
+    locations: np.ndarray, grid: Grid, start: int, stop: int, singles: np.ndarray, doubles: np.ndarray, out: np.ndarray
+) -> None:
+    """singles, doubles: (RUN,) scratch of float32 and of float64."""
+    for first in range(start, stop, RUN):
         piece, offset = divmod(first - start, out.shape[2])
-        n_rows = min(BLOCK, stop - first)
         for place, column in enumerate(grid.columns):
             location, bins = locations[column.feature], out[piece, place, offset:]
-            first_edge, n_edges = column.start, column.n_edges
-            for row in range(n_rows):
-                values[row] = read_value(location, first + row)
-            if n_edges <= _MOST_EDGES_TO_SWEEP:
-                _sweep_edges(grid.edges[first_edge : first_edge + n_edges], values, bins)
+            if location.size == 4:
+                read_run(location, first, stop - first, singles)
+                _bin_run(grid.single_edges, column.start, column.n_edges, singles, bins)
             else:
-                for row in range(n_rows):
-                    bins[row] = find_bin(grid.edges, first_edge, n_edges, values[row])
+                read_run(location, first, stop - first, doubles)
+                _bin_run(grid.edges, column.start, column.n_edges, doubles, bins)
 
 
 @kernel
@@ -100,27 +124,28 @@ def zero_bins(grid: Grid) -> np.ndarray:
     return bin_entries(grid, np.arange(len(grid.columns)), np.zeros(len(grid.columns)))
 
 
-def bin_sparse(grid: Grid, features: Any) -> Any:
-    """The stored entries' bins as a CSR matrix with the grid's columns."""
-    if len(grid.columns) < features.shape[1]:
-        features = features[:, grid.columns["feature"]]
-    bins = bin_entries(grid, features.indices, features.data)
-    return type(features)((bins, features.indices, features.indptr), features.shape)
-
-
 @kernel
-def _scatter(row_starts: np.ndarray, places: np.ndarray, bins: np.ndarray, out: np.ndarray) -> None:
+def _bin_sparse(row_starts: np.ndarray, features: np.ndarray, values: np.ndarray, grid: Grid, out: np.ndarray) -> None:
+    for piece in range(len(out)):
+        for place, column in enumerate(grid.columns):
+            zero_bin = find_bin(grid.edges, column.start, column.n_edges, 0.0)
+            for offset in range(0, out.shape[2], BLOCK):
+                store(out, (piece, place, offset), full(BLOCK, zero_bin, np.uint8))
     for row in range(len(row_starts) - 1):
         piece, offset = divmod(row, out.shape[2])
         for entry in range(row_starts[row], row_starts[row + 1]):
-            out[piece, places[entry], offset] = bins[entry]
+            place = grid.places[features[entry]] if features[entry] < len(grid.places) else -1
+            if place >= 0:
+                column = grid.columns[place]
+                out[piece, place, offset] = find_bin(grid.edges, column.start, column.n_edges, values[entry])
 
 
 def bin_rows(grid: Grid, features: Features, start: int, stop: int, out: np.ndarray) -> None:
     """Bin rows `start` to `stop` into `out`, (n_pieces, n_columns, a multiple of BLOCK) uint8, piece by piece."""
     if isinstance(features, DenseFeatures):
-        _bin_dense(features.locations, grid, start, stop, aligned_zeros(BLOCK, np.float64), out)
+        _bin_dense(features.locations, grid, start, stop, np.zeros(RUN, np.float32), np.zeros(RUN), out)
     else:
-        binned = bin_sparse(grid, features[start:stop])
-        out[:] = zero_bins(grid)[:, None]
-        _scatter(binned.indptr.astype(np.int64), binned.indices.astype(np.int32, copy=False), binned.data, out)
+        row_starts = features.indptr[start : stop + 1].astype(np.int64)
+        entries = slice(row_starts[0], row_starts[-1])
+        indices, values = features.indices[entries].astype(np.uint32), features.data[entries].astype(np.float64)
+        _bin_sparse(row_starts - row_starts[0], indices, values, grid, out)

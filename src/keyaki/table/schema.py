@@ -3,8 +3,10 @@
 import contextlib
 import datetime as dt
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -84,8 +86,10 @@ class CategoryType:
 
     def encode(self, column: Column, name: str) -> np.ndarray:
         column, known = to_coded(column), self._places
-        spell = _as_text if self.is_text else _as_number
-        places = [known[level] if level in known else known.get(spell(level), np.nan) for level in column.levels]
+        levels: Iterable[Any] = column.levels
+        if not set(map(type, levels)) <= ({str} if self.is_text else {int, float}):
+            levels = map(_as_text if self.is_text else _as_number, levels)
+        places = list(map(known.get, levels, repeat(np.nan)))
         return column.look_up(places, np.nan, np.float32 if len(known) <= 2**24 else np.float64)
 
 
@@ -247,5 +251,6 @@ def _category_type(column: Coded) -> CategoryType:
     # Only the levels in use, so that the schema depends on the values and not on how they were stored.
     in_use = np.flatnonzero(np.bincount(column.codes.astype(np.intp) + 1)[1:])
     levels = [column.levels[code] for code in in_use.tolist()]
-    spell = parse_number if all(is_number(level) for level in levels) else _as_text
-    return CategoryType(sorted({spell(level) for level in levels}))
+    if not (kinds := set(map(type, levels))) <= {str} and not kinds <= {int, float}:
+        levels = list(map(parse_number if all(map(is_number, levels)) else _as_text, levels))
+    return CategoryType(sorted(dict.fromkeys(levels)))

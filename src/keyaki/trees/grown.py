@@ -8,60 +8,60 @@ import numpy as np
 from keyaki._native.compile import inner
 from keyaki.table.grid import Grid
 from keyaki.trees.ensemble import BY_SET, SPLIT, Ensemble
-from keyaki.trees.growth import Private
 from keyaki.trees.split import BY_CATEGORY, CHOICE
+from keyaki.trees.workspace import Private
 
 
 class GrownTrees(NamedTuple):
-    """Laid out as in an `Ensemble`, with room to spare until trimmed."""
+    """A row for each tree while they are being grown; after `compact`, flat as in an `Ensemble`."""
 
-    n_trees: np.ndarray  # (1,) int64
-    tree_starts: np.ndarray  # (max_trees + 1,) int64
-    choices: np.ndarray  # CHOICE
-    children: np.ndarray  # (max_splits, 2) int32
-    leaf_values: np.ndarray  # float64
-    leaf_weights: np.ndarray  # float32
-
-
-def new_grown_trees(max_trees: int, max_leaves: int) -> GrownTrees:
-    n = max_trees * max_leaves
-    counters = np.zeros(1, np.int64), np.zeros(max_trees + 1, np.int64)
-    return GrownTrees(*counters, np.empty(n, CHOICE), np.empty((n, 2), np.int32), np.empty(n), np.empty(n, np.float32))
+    n_splits: np.ndarray  # (n_trees,) int64
+    choices: np.ndarray  # (n_trees, max_leaves) CHOICE
+    children: np.ndarray  # (n_trees, max_leaves, 2) int32
+    leaf_values: np.ndarray  # (n_trees, max_leaves) float64
+    leaf_weights: np.ndarray  # (n_trees, max_leaves) float32
 
 
-def trim(trees: GrownTrees, n_trees: int) -> GrownTrees:
-    """A compact copy of the first `n_trees`."""
-    n_splits = trees.tree_starts[n_trees]
-    sizes = (n_trees + 1, n_splits, n_splits, n_splits + n_trees, n_splits + n_trees)
-    return GrownTrees(np.array([n_trees]), *(array[:size].copy() for array, size in zip(trees[1:], sizes, strict=True)))
+def new_grown_trees(n_trees: int, max_leaves: int) -> GrownTrees:
+    shape = (n_trees, max_leaves)
+    leaves = np.empty(shape), np.empty(shape, np.float32)
+    return GrownTrees(np.zeros(n_trees, np.int64), np.empty(shape, CHOICE), np.empty((*shape, 2), np.int32), *leaves)
+
+
+def compact(trees: GrownTrees) -> GrownTrees:
+    spare = trees.n_splits[:, None] - np.arange(trees.choices.shape[1])
+    splits, leaves = np.flatnonzero(spare > 0), np.flatnonzero(spare >= 0)
+    choices, children = trees.choices.take(splits), trees.children.reshape(-1, 2).take(splits, axis=0)
+    return GrownTrees(
+        trees.n_splits, choices, children, trees.leaf_values.take(leaves), trees.leaf_weights.take(leaves)
+    )
 
 
 @inner
 def record_tree(
-    tree: Private, leaf_values: np.ndarray, gain_of_unit: float, weight_of_unit: float, out: GrownTrees
+    tree: Private, leaf_values: np.ndarray, gain_of_unit: float, weight_of_unit: float, number: int, out: GrownTrees
 ) -> None:
-    """Append the tree that `grow` left behind. Its list of waiting leaves is overwritten."""
-    number, n_splits = out.n_trees[0], len(leaf_values) - 1
-    start = out.tree_starts[number]
+    """Store the tree that `grow` left behind. Its list of waiting leaves is overwritten."""
     nodes = tree.waiting  # going back through the splits: what each leaf later turned into
     for leaf, value in enumerate(leaf_values):
-        out.leaf_values[start + number + leaf] = value
-        out.leaf_weights[start + number + leaf] = tree.leaves[leaf].curvature * weight_of_unit
+        out.leaf_values[number, leaf] = value
+        out.leaf_weights[number, leaf] = tree.leaves[leaf].curvature * weight_of_unit
         nodes[leaf] = ~leaf
-    for split in range(n_splits - 1, -1, -1):
+    out.n_splits[number] = len(leaf_values) - 1
+    for split in range(len(leaf_values) - 2, -1, -1):
         leaf = tree.split_leaves[split]
-        out.choices[start + split] = tree.splits[split]
-        out.choices[start + split].gain *= gain_of_unit
-        out.children[start + split, 0], out.children[start + split, 1] = nodes[leaf], nodes[split + 1]
+        out.choices[number, split] = tree.splits[split]
+        out.choices[number, split].gain *= gain_of_unit
+        out.children[number, split, 0], out.children[number, split, 1] = nodes[leaf], nodes[split + 1]
         nodes[leaf] = split
-    out.n_trees[0], out.tree_starts[number + 1] = number + 1, start + n_splits
 
 
 def to_ensemble(batches: Sequence[GrownTrees], grid: Grid, baseline: np.ndarray) -> tuple[Ensemble, np.ndarray]:
-    """The ensemble of trimmed batches whose trees take the outputs in turn, and each split's gain."""
-    choices, children, values, weights = (np.concatenate(arrays) for arrays in list(zip(*batches, strict=True))[2:])
-    n_splits = np.concatenate([np.diff(batch.tree_starts) for batch in batches])
-    columns, by_set = grid.columns[choices["column"]], choices["last_left_bin"] == BY_CATEGORY
+    """The ensemble of compacted batches whose trees take the outputs in turn, and each split's gain."""
+    n_splits, choices, children, values, weights = (
+        np.concatenate(arrays) if len(arrays) > 1 else arrays[0] for arrays in zip(*batches, strict=True)
+    )
+    columns, by_set = grid.columns.take(choices["column"]), choices["last_left_bin"] == BY_CATEGORY
 
     splits = np.empty(len(choices), SPLIT)
     splits["feature"], splits["left"], splits["right"] = columns["feature"], children[:, 0], children[:, 1]

@@ -102,10 +102,10 @@ def _fill_packed(
 
 
 @inlined
-def _add_to_cell(cell: int, gradient: int, curvature: int, n_rows: int, out: np.ndarray) -> None:
+def _add_to_cell(cell: int, gradient: int, curvature: int, out: np.ndarray) -> None:
     out[GRADIENT, cell] += gradient
     out[CURVATURE, cell] += curvature
-    out[COUNT, cell] += n_rows
+    out[COUNT, cell] += 1
 
 
 @inner
@@ -119,8 +119,9 @@ def _fill_unpacked(
     out: np.ndarray,
 ) -> None:
     """For wide units, and for sparse tables, whose cells are too many to flush often."""
+    cells = _cells(bins, columns)
     for plane in range(3):
-        for cell in _cells(bins, columns):
+        for cell in cells:
             store(out, (plane, cell), full(TILE, 0, np.int32))
     for chunk in chunks:
         for row_in_chunk in partition.rows[chunk][leaf_slice(partition, chunk, ACTIVE, leaf)]:
@@ -128,14 +129,15 @@ def _fill_unpacked(
             gradient, curvature = row_units(units, row)
             if len(bins.row_starts):
                 for cell in bins.row_cells[bins.row_starts[row] : bins.row_starts[row + 1]]:
-                    _add_to_cell(cell, gradient, curvature, 1, out)
+                    if cells.start <= cell < cells.stop:
+                        _add_to_cell(cell, gradient, curvature, out)
             else:
                 for column in columns:
                     cell = bins.columns[column].first_cell + bins.by_row[column // GROUP, row, column % GROUP]
-                    _add_to_cell(cell, gradient, curvature, 1, out)
+                    _add_to_cell(cell, gradient, curvature, out)
 
 
-@inner
+@inlined
 def fill(
     bins: Bins,
     units: np.ndarray,
@@ -148,7 +150,7 @@ def fill(
 ) -> None:
     """Set `columns` of the histogram `out` from the active rows that `leaf` has in `chunks`.
 
-    A sparse table is filled for all its columns at once, and without its zeros: see `add_zeros`.
+    A sparse table is filled without its zeros: see `add_zeros`.
     """
     if len(units) == 2 or len(bins.row_starts):
         _fill_unpacked(bins, units, partition, leaf, chunks, columns, out)

@@ -13,10 +13,12 @@ import numpy as np
 
 from keyaki._native.compile import inlined, inner
 from keyaki._native.memory import aligned_zeros
+from keyaki._native.vector import compress, count_true, full, lane_numbers, load, store, where
 from keyaki.table.bins import Bins
-from keyaki.trees.split import goes_right
+from keyaki.trees.split import BY_CATEGORY
 
 ACTIVE, IDLE = range(2)
+_LANES = 16
 
 
 class Partition(NamedTuple):
@@ -26,18 +28,23 @@ class Partition(NamedTuple):
 
 class PartitionScratch(NamedTuple):
     sides: np.ndarray  # (256,) uint8: 1 for the bins that go right
+    flags: np.ndarray  # (chunk_length,) uint8: the same for the rows being divided
     right_rows: np.ndarray  # (chunk_length,) uint16
     sparse_column: np.ndarray  # (chunk_length,) uint8, all zero between uses
 
 
 def new_partition(bins: Bins, max_leaves: int) -> Partition:
     n_chunks, _, length = bins.by_column.shape
-    return Partition(aligned_zeros((n_chunks, length), np.uint16), np.zeros((n_chunks, 2, max_leaves, 2), np.int32))
+    return Partition(
+        aligned_zeros((n_chunks, length), np.uint16), aligned_zeros((n_chunks, 2, max_leaves, 2), np.int32)
+    )
 
 
 def new_partition_scratch(bins: Bins) -> PartitionScratch:
     length = bins.by_column.shape[2]
-    return PartitionScratch(np.zeros(256, np.uint8), np.zeros(length, np.uint16), np.zeros(length, np.uint8))
+    return PartitionScratch(
+        aligned_zeros(256, np.uint8), *(aligned_zeros(length, dtype) for dtype in (np.uint8, np.uint16, np.uint8))
+    )
 
 
 @inlined
@@ -45,19 +52,26 @@ def leaf_slice(partition: Partition, chunk: int, segment: int, leaf: int) -> sli
     return slice(partition.slices[chunk, segment, leaf, 0], partition.slices[chunk, segment, leaf, 1])
 
 
-@inner
-def divide_rows(rows: np.ndarray, column: np.ndarray, sides: np.ndarray, right_rows: np.ndarray) -> int:
-    """Move the rows that go left to the front of `rows`. Returns how many they are."""
-    n_right = np.uint64(0)
+@inlined
+def divide_rows(rows: np.ndarray, column: np.ndarray, scratch: PartitionScratch) -> int:
+    """Move the rows whose bin in `column` goes left to the front of `rows`. Returns how many they are."""
+    sides, flags, right_rows, _ = scratch
     for i in range(len(rows)):
-        row = rows[i]
-        rows[np.uint64(i) - n_right] = right_rows[n_right] = row  # both, as a branch would be mispredicted
-        n_right += sides[column[row]]
-    n_left = len(rows) - np.int64(n_right)
-    back = rows[n_left:]
+        flags[i] = sides[column[rows[i]]]
+    n_left, n_right = 0, 0
+    for i in range(0, len(rows) - _LANES + 1, _LANES):
+        some, side = load(rows, i, _LANES), load(flags, i, _LANES)
+        store(rows, n_left, compress(some, side == 0))  # overwrites only rows that were already read
+        store(right_rows, n_right, compress(some, side != 0))
+        n_right += count_true(side != 0)
+        n_left = i + _LANES - n_right
+    for i in range(n_left + n_right, len(rows)):
+        rows[np.uint64(i - n_right)] = right_rows[np.uint64(n_right)] = rows[np.uint64(i)]  # cheaper than a branch
+        n_right += flags[np.uint64(i)]
+    back = rows[len(rows) - n_right :]
     for i in range(len(back)):
         back[i] = right_rows[i]
-    return n_left  # type: ignore[return-value]
+    return len(rows) - n_right
 
 
 @inner
@@ -91,20 +105,22 @@ def split_leaf(
 ) -> None:
     """In each of `chunks`, hand the rows of `leaf` that go right to `new_leaf`."""
     is_sparse, column = len(bins.row_starts) > 0, bins.columns[split.column]
-    for bin_number in range(column.n_bins):
-        scratch.sides[bin_number ^ (column.zero_bin if is_sparse else 0)] = goes_right(split, bin_number)
+    offset = column.zero_bin if is_sparse else 0
+    if split.last_left_bin == BY_CATEGORY:
+        for level in range(column.n_bins):
+            scratch.sides[level ^ offset] = (split.right_bins[level >> 3] >> (level & 7)) & 1
+    else:
+        ones = full(256, 1, np.uint8)
+        store(scratch.sides, 0, where(lane_numbers(ones) ^ offset > split.last_left_bin, ones, 0))
+        scratch.sides[offset] = split.missing_right
     for chunk in chunks:
         if is_sparse:
             _toggle_sparse_column(bins, split.column, chunk, scratch.sparse_column)
         values = scratch.sparse_column if is_sparse else bins.by_column[chunk, split.column]
         for segment in range(2):
             slices = partition.slices[chunk, segment]
-            n_left = divide_rows(
-                partition.rows[chunk][leaf_slice(partition, chunk, segment, leaf)],
-                values,
-                scratch.sides,
-                scratch.right_rows,
-            )
+            rows = partition.rows[chunk][leaf_slice(partition, chunk, segment, leaf)]
+            n_left = divide_rows(rows, values, scratch) if len(rows) else 0
             slices[new_leaf, 1] = slices[leaf, 1]
             slices[new_leaf, 0] = slices[leaf, 1] = slices[leaf, 0] + n_left
         if is_sparse:

@@ -10,13 +10,14 @@ from keyaki._native.memory import aligned_zeros, round_up
 from keyaki._native.team import for_each, thread_count
 from keyaki.losses import LANES
 from keyaki.table.features import Features, gather
-from keyaki.table.grid import BLOCK, bin_rows
+from keyaki.table.grid import bin_rows
 from keyaki.trees.ensemble import Ensemble, select_trees
-from keyaki.trees.sieve import Sieve, make_sieve, sift
+from keyaki.trees.sieve import ROWS, Sieve, new_sieve_scratch, sift
+from keyaki.trees.sieve_making import make_sieve
 from keyaki.trees.walk import walk
 
 MOST_ROWS_TO_WALK = 8
-_BATCH_BYTES = 2**20
+_BATCH_BYTES = 2**22
 _STEPS_PER_THREAD = 2e7  # rows × splits that repay starting a thread
 
 
@@ -55,16 +56,17 @@ class Predictor:
         sieve = self._sieve if n_rows > MOST_ROWS_TO_WALK else None
         row_bytes = 8 * n_outputs + (len(sieve.grid.columns) if sieve else 8 * len(self._compact[0]))
         n_threads = thread_count(n_jobs, n_rows * (len(self.ensemble.leaf_values) + 50 * row_bytes) / _STEPS_PER_THREAD)
-        batch = round_up(max(1, min(_BATCH_BYTES // row_bytes, -(-n_rows // n_threads))), BLOCK)
+        n_batches = round_up(max(1, -(-n_rows * row_bytes // _BATCH_BYTES)), n_threads)
+        batch = round_up(max(1, -(-n_rows // n_batches)), ROWS)
 
         def score_batch(start: int) -> None:
             stop = min(start + batch, n_rows)
-            n_blocks = -(-(stop - start) // BLOCK)
-            raw = np.empty((n_outputs, n_blocks * BLOCK))
+            n_blocks = -(-(stop - start) // ROWS)
+            raw = np.empty((n_outputs, round_up(stop - start, LANES)))
             if sieve:
-                blocks = aligned_zeros((n_blocks, len(sieve.grid.columns), BLOCK), np.uint8)
+                blocks = aligned_zeros((n_blocks, len(sieve.grid.columns), ROWS), np.uint8)
                 bin_rows(sieve.grid, features, start, stop, blocks)
-                sift(self.ensemble, sieve, blocks, np.empty(BLOCK, np.uint8), raw)
+                sift(sieve, blocks, new_sieve_scratch(sieve), raw)
             else:
                 used, ensemble = self._compact
                 walk(ensemble, gather(features, used, np.arange(start, stop)), raw)

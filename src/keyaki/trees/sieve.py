@@ -1,8 +1,13 @@
-"""Predicting a block of rows at once, with byte-wide vectors and no branches.
+"""Predicting 512 rows at once, with a bit for each row and no branches.
 
-Columns are binned by the thresholds that the model uses. A byte for each row says which place in the tree
-it has reached. All start at place 0; split s, which sits at some place, moves the rows there that go right to
-place s + 1. After the last split, a row's place identifies its leaf.
+Columns are binned by the thresholds that the model uses, and each distinct test of a column becomes a bitmap
+of the rows that go right. Number a tree's leaves from left to right, and let past[i] be the bitmap of the rows
+that end in leaf i or later. A split whose two sides hold the leaves low..middle-1 and middle..high-1 then gives
+
+    past[middle] = past[low] where its test goes right, else past[high]
+
+which is one instruction. A row's leaf is the number of these bitmaps that it is in. One bit of a Gray code
+changes from each number to the next, so XORing each bitmap into that bit spells the leaf's Gray code.
 """
 
 from typing import NamedTuple
@@ -10,103 +15,100 @@ from typing import NamedTuple
 import numpy as np
 
 from keyaki._native.compile import inlined, kernel
-from keyaki._native.vector import Vector, full, load, store, where
-from keyaki.table.edges import level_edges
-from keyaki.table.grid import BLOCK, MOST_BINS, Grid, make_grid
-from keyaki.trees.ensemble import BY_SET, MISSING_RIGHT, Ensemble
+from keyaki._native.memory import aligned_zeros
+from keyaki._native.vector import from_bits, full, load, store, to_bits, where
+from keyaki.table.grid import Grid
 
-STEP = np.dtype(
-    [
-        ("column", np.uint32),  # in the grid
-        ("set_start", np.uint32),
-        ("set_size", np.uint8),  # 0 for a threshold
-        ("place", np.uint8),
-        ("shift", np.uint8),  # 1 wraps the missing bin round to the top, so that it goes right
-        ("last_left", np.uint8),  # the highest shifted bin that goes left
-    ]
-)
+ROWS = 512
+BUNDLE = 8  # trees whose leaf values are added in one pass
+_WORDS = ROWS // 64
+
+# The rows whose bin, less `shift` and wrapping round, is above `last_left`. Bitmap i is that of test i.
+TEST = np.dtype([("column", np.uint32), ("shift", np.uint8), ("last_left", np.uint8)], align=True)
+STEP = np.dtype([("bitmap", np.uint32), ("low", np.uint16), ("middle", np.uint16), ("high", np.uint16)], align=True)
 
 
 class Sieve(NamedTuple):
+    """An ensemble as a program. Trees are dealt into bundles by output, with empty ones to make up the number."""
+
     grid: Grid
-    steps: np.ndarray  # (n_splits,) STEP
-    place_values: np.ndarray  # the ensemble's leaf values, transposed and in order of place
+    baseline: np.ndarray
+    tests: np.ndarray  # TEST
+    set_starts: np.ndarray  # (n_sets + 1,) int64, into `set_tests`. The sets' bitmaps follow those of the tests.
+    set_tests: np.ndarray  # uint32: "is not this level", for each level of the set
+    set_flips: np.ndarray  # (n_sets,) int64: -1 if those levels go right, 0 if they go left
+    tree_starts: np.ndarray  # (n_bundles * BUNDLE + 1,) int64, into `steps`
+    steps: np.ndarray  # STEP, parents first
+    bundle_outputs: np.ndarray  # (n_bundles,) int64
+    values: np.ndarray  # (n_bundles, outputs of one tree, BUNDLE, codes) float64, by the leaf's Gray code
 
 
-def make_sieve(ensemble: Ensemble, n_levels: dict[int, int]) -> Sieve | None:
-    """None if a tree has too many leaves, or a column too many thresholds or levels, for a byte."""
-    splits = ensemble.splits
-    if np.diff(ensemble.tree_starts).max(initial=0) > 255:
-        return None
-    by_set, missing_right = splits["kind"] == BY_SET, splits["kind"] == MISSING_RIGHT
-    steps, edges = np.zeros(len(splits), STEP), {}
-    order = np.argsort(splits["feature"], kind="stable")
-    features, starts = np.unique(splits["feature"][order], return_index=True)
-    for column, (feature, group) in enumerate(zip(features.tolist(), np.split(order, starts[1:]), strict=False)):
-        steps["column"][group] = column
-        if feature in n_levels:
-            edges[feature] = level_edges(n_levels[feature])
-        else:
-            thresholds = splits["threshold"][group]
-            edges[feature] = np.unique(thresholds[thresholds < np.inf])
-            steps["last_left"][group] = np.searchsorted(edges[feature], thresholds) + 1 - missing_right[group]
-        if len(edges[feature]) >= MOST_BINS or (by_set[group] != (feature in n_levels)).any():
-            return None
-    sets = splits["threshold"][by_set].astype(np.int64)
-    steps["shift"], steps["set_start"][by_set] = missing_right, ensemble.set_starts[sets]
-    steps["set_size"][by_set] = np.minimum(ensemble.set_starts[sets + 1] - ensemble.set_starts[sets], 32)
-    place_values = np.empty(ensemble.leaf_values.shape[::-1])
-    _assign_places(ensemble, steps, place_values)
-    return Sieve(make_grid(edges), steps, place_values)
+class SieveScratch(NamedTuple):
+    bitmaps: np.ndarray  # (n_tests + n_sets, 8) int64
+    past: np.ndarray  # (257, 8) int64
+    code_bits: np.ndarray  # (8, 8) int64: a bitmap for each bit of the code
+    codes: np.ndarray  # (BUNDLE * ROWS,) uint8
 
 
-@kernel
-def _assign_places(ensemble: Ensemble, steps: np.ndarray, place_values: np.ndarray) -> None:
-    for tree in range(len(ensemble.tree_outputs)):
-        start, stop = ensemble.tree_starts[tree], ensemble.tree_starts[tree + 1]
-        for part in range(len(place_values)):
-            values, placed = ensemble.leaf_values[start + tree :], place_values[part, start + tree :]
-            placed[0] = values[0, part]  # in case the tree is a lone leaf
-            for number, split in enumerate(ensemble.splits[start:stop]):
-                for child, place in (
-                    (split.left, np.int64(steps[start + number].place)),
-                    (split.right, number + 1),
-                ):
-                    if child < 0:
-                        placed[place] = values[~child, part]
-                    else:
-                        steps[start + child].place = place
+def new_sieve_scratch(sieve: Sieve) -> SieveScratch:
+    sizes = len(sieve.tests) + len(sieve.set_flips), 257, 8
+    bitmaps, past, code_bits = np.split(aligned_zeros((sum(sizes), _WORDS), np.int64), np.cumsum(sizes[:2]))
+    return SieveScratch(bitmaps, past, code_bits, aligned_zeros(BUNDLE * ROWS, np.uint8))
 
 
 @inlined
-def _in_set(bins: Vector, set_bytes: np.ndarray) -> Vector:
-    byte = full(BLOCK, set_bytes[0], np.uint8)
-    for i in range(1, len(set_bytes)):
-        byte = where(bins >= 8 * i, set_bytes[i], byte)
-    return (byte & (1 << (bins & 7))) != 0
+def _make_bitmaps(sieve: Sieve, bins: np.ndarray, out: np.ndarray) -> None:
+    for number, test in enumerate(sieve.tests):
+        column, shift, last_left = test.column, test.shift, test.last_left
+        for word in range(_WORDS):
+            out[number, word] = to_bits(load(bins, (column, 64 * word), 64) - shift > last_left)
+    for number, flip in enumerate(sieve.set_flips):
+        in_none = full(_WORDS, -1, np.int64)
+        for test in sieve.set_tests[sieve.set_starts[number] : sieve.set_starts[number + 1]]:
+            in_none &= load(out, (test, 0), _WORDS)
+        store(out, (len(sieve.tests) + number, 0), in_none ^ flip)
+
+
+@inlined
+def _find_leaves(steps: np.ndarray, scratch: SieveScratch, first_code: int) -> None:
+    """Put the Gray code of each row's leaf in `scratch.codes`, from `first_code` on."""
+    past, n_leaves = scratch.past, len(steps) + 1
+    store(past, (0, 0), full(_WORDS, -1, np.int64))
+    store(past, (n_leaves, 0), full(_WORDS, 0, np.int64))
+    for step in steps:
+        low, high = load(past, (step.low, 0), _WORDS), load(past, (step.high, 0), _WORDS)
+        store(past, (step.middle, 0), high | (low & load(scratch.bitmaps, (step.bitmap, 0), _WORDS)))
+    bit = 0
+    while 1 << bit < n_leaves:
+        bitmap, leaf = full(_WORDS, 0, np.int64), 1 << bit
+        while leaf < n_leaves:
+            bitmap ^= load(past, (leaf, 0), _WORDS)
+            leaf += 2 << bit
+        store(scratch.code_bits, (bit, 0), bitmap)
+        bit += 1
+    for word in range(_WORDS):
+        codes = full(64, 0, np.uint8)
+        for place in range(8):
+            if place < bit:
+                codes = where(from_bits(scratch.code_bits[place, word]), codes + (1 << place), codes)
+        store(scratch.codes, first_code + 64 * word, codes)
 
 
 @kernel
-def sift(ensemble: Ensemble, sieve: Sieve, blocks: np.ndarray, places: np.ndarray, raw: np.ndarray) -> None:
-    """Write the raw scores of `blocks`, (n_blocks, n_columns, BLOCK) bins, to `raw`, (n_outputs, n_rows).
-
-    places: (BLOCK,) uint8 scratch.
-    """
-    for output, score in enumerate(ensemble.baseline):
+def sift(sieve: Sieve, blocks: np.ndarray, scratch: SieveScratch, raw: np.ndarray) -> None:
+    """Write the raw scores of `blocks`, (n_blocks, n_columns, ROWS) bins, to `raw`, (n_outputs, n_rows)."""
+    for output, score in enumerate(sieve.baseline):
         raw[output, :] = score
     for block in range(len(blocks)):
-        for tree, output in enumerate(ensemble.tree_outputs):
-            start = ensemble.tree_starts[tree]
-            at = full(BLOCK, 0, np.uint8)
-            for number, step in enumerate(sieve.steps[start : ensemble.tree_starts[tree + 1]]):
-                bins = load(blocks, (block, step.column, 0), BLOCK)
-                if step.set_size:
-                    set_bytes = ensemble.set_bytes[step.set_start : step.set_start + step.set_size]
-                    at = where((at == step.place) & _in_set(bins, set_bytes), number + 1, at)
-                else:
-                    at = where((at == step.place) & (bins - step.shift > step.last_left), number + 1, at)
-            store(places, 0, at)
-            for part in range(len(sieve.place_values)):
-                values, scores = sieve.place_values[part, start + tree :], raw[output + part, block * BLOCK :]
-                for row in range(BLOCK):
-                    scores[row] += values[places[row]]
+        _make_bitmaps(sieve, blocks[block], scratch.bitmaps)
+        for bundle, output in enumerate(sieve.bundle_outputs):
+            starts = sieve.tree_starts[bundle * BUNDLE :]
+            for tree in range(BUNDLE):
+                _find_leaves(sieve.steps[starts[tree] : starts[tree + 1]], scratch, tree * ROWS)
+            for part in range(sieve.values.shape[1]):
+                values, scores = sieve.values[bundle, part], raw[output + part, block * ROWS : (block + 1) * ROWS]
+                for row in range(len(scores)):
+                    score = scores[row]
+                    for tree in range(BUNDLE):
+                        score += values[tree, scratch.codes[tree * ROWS + row]]
+                    scores[row] = score

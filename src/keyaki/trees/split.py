@@ -12,19 +12,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keyaki._native.compile import inlined, inner
-from keyaki._native.memory import aligned_zeros
 from keyaki._native.vector import (
+    Vector,
     astype,
+    compress,
     count_true,
     full,
     lane_numbers,
     largest,
     load,
-    maximum,
     minimum,
     repeat_last,
     running_total,
     store,
+    total,
     view,
     where,
 )
@@ -45,7 +46,7 @@ CHOICE = np.dtype(
     align=True,
 )
 BY_CATEGORY = -1
-_ABSENT = 2**31 - 1
+_LAST_KEY = 2**31 - 1
 
 
 class Rules(NamedTuple):
@@ -56,136 +57,113 @@ class Rules(NamedTuple):
     least_rows: int
 
 
-class SplitScratch(NamedTuple):
-    gains: np.ndarray  # (256,) float32
-    keys: np.ndarray  # (256,) int32
-    ranks: np.ndarray  # (256,) int32
-    ordered: np.ndarray  # (3, 256): a category column's histogram, sorted
-
-
-def new_split_scratch(sum_type: type) -> SplitScratch:
-    vectors = (aligned_zeros(256, dtype) for dtype in (np.float32, np.int32, np.int32))
-    return SplitScratch(*vectors, aligned_zeros((3, 256), sum_type))  # type: ignore[call-arg]
+@inlined
+def _value(leaf: Sums, rules: Rules) -> float:
+    return -leaf.gradient / (leaf.curvature + rules.l2)
 
 
 @inlined
-def goes_right(split: Any, bin_number: int) -> bool:
-    if split.last_left_bin == BY_CATEGORY:
-        return (split.right_bins[bin_number >> 3] >> (bin_number & 7)) & 1 == 1
-    return bin_number > split.last_left_bin if bin_number else split.missing_right
+def _gains(gradient: Vector, curvature: Vector, n_rows: Vector, leaf: Sums, rules: Rules) -> Vector:
+    """The gains, before their constant term, of splits with these left sides. 0 for one that breaks the rules."""
+    left, right = astype(curvature, np.float32), astype(leaf.curvature - curvature, np.float32)
+    is_curved = minimum(left, right) >= rules.least_curvature
+    is_peopled = minimum(n_rows, leaf.n_rows - n_rows) >= rules.least_rows
+    left, right = left + rules.l2, right + rules.l2
+    left_pull = astype(gradient, np.float32) + _value(leaf, rules) * left
+    right_pull = astype(leaf.gradient - gradient, np.float32) + _value(leaf, rules) * right
+    return where(is_curved & is_peopled, left_pull * left_pull / left + right_pull * right_pull / right, 0.0)
 
 
-@inner
-def scan_gains(
-    histogram: np.ndarray, first: int, n_bins: int, start: Sums, leaf: Sums, rules: Rules, out: np.ndarray
-) -> float:
-    """Put in `out` the gain, before its constant term, of cutting after each bin. Returns the largest.
+@inlined
+def _scan_thresholds(histogram: np.ndarray, column: Any, missing_right: bool, leaf: Sums, rules: Rules) -> Any:
+    """Try cutting after every bin. Returns each lane's best gain, and the bin that gave it."""
+    first, sign = column.first_cell, -np.int64(missing_right)  # to send bin 0 right, start that much short
+    gradient = full(TILE, sign * histogram[GRADIENT, first], histogram.dtype)
+    curvature = full(TILE, sign * histogram[CURVATURE, first], histogram.dtype)
+    n_rows = full(TILE, sign * histogram[COUNT, first], histogram.dtype)
+    best, tiles = full(TILE, 0.0, np.float32), full(TILE, 0, np.int32)
+    for tile in range(0, column.n_bins, TILE):
+        gradient = repeat_last(gradient) + running_total(load(histogram, (GRADIENT, first + tile), TILE))
+        curvature = repeat_last(curvature) + running_total(load(histogram, (CURVATURE, first + tile), TILE))
+        n_rows = repeat_last(n_rows) + running_total(load(histogram, (COUNT, first + tile), TILE))
+        gains = _gains(gradient, curvature, n_rows, leaf, rules)
+        best, tiles = where(gains > best, gains, best), where(gains > best, tile, tiles)
+    return best, tiles + lane_numbers(tiles)
 
-    The left side's sums begin at `start`. A cut that breaks the rules gets 0.
+
+@inlined
+def _level_keys(histogram: np.ndarray, first: int, tile: int) -> Vector:
+    """For each level, an integer that sorts as its G / H does and ends in its bin, so that no two are equal."""
+    gradient = astype(load(histogram, (GRADIENT, first + tile), TILE), np.float32)
+    bits = view(gradient / astype(load(histogram, (CURVATURE, first + tile), TILE), np.float32), np.int32)
+    keys = ((bits ^ ((bits >> 31) & _LAST_KEY)) & -256) | (lane_numbers(bits) + tile)
+    return where(load(histogram, (COUNT, first + tile), TILE) > 0, keys, _LAST_KEY)
+
+
+@inlined
+def _scan_categories(histogram: np.ndarray, column: Any, keys: np.ndarray, leaf: Sums, rules: Rules) -> Any:
+    """Try cutting after every level in order of G / H, which finds the best subset (Fisher, 1958).
+
+    Nothing is sorted: each lane adds up the levels that come no later than its own. Returns as `_scan_thresholds`.
     """
-    value = -leaf.gradient / (leaf.curvature + rules.l2)
-    gradient, curvature = (
-        full(TILE, start.gradient, histogram.dtype),
-        full(TILE, start.curvature, histogram.dtype),
-    )
-    n_rows = full(TILE, start.n_rows, histogram.dtype)
-    best = full(TILE, 0.0, np.float32)
-    for offset in range(0, n_bins, TILE):
-        gradient = repeat_last(gradient) + running_total(load(histogram, (GRADIENT, first + offset), TILE))
-        curvature = repeat_last(curvature) + running_total(load(histogram, (CURVATURE, first + offset), TILE))
-        n_rows = repeat_last(n_rows) + running_total(load(histogram, (COUNT, first + offset), TILE))
-        left, right = astype(curvature, np.float32), astype(leaf.curvature - curvature, np.float32)
-        allowed = (minimum(left, right) >= rules.least_curvature) & (
-            minimum(n_rows, leaf.n_rows - n_rows) >= rules.least_rows
-        )
-        left, right = left + rules.l2, right + rules.l2
-        left_pull = astype(gradient, np.float32) + value * left
-        right_pull = astype(leaf.gradient - gradient, np.float32) + value * right
-        gains = where(allowed, left_pull * left_pull / left + right_pull * right_pull / right, 0.0)
-        store(out, offset, gains)
-        best = maximum(best, gains)
-    return largest(best)
-
-
-@inner
-def _take_cut(histogram: np.ndarray, first: int, start: Sums, gain: float, gains: np.ndarray, out: Any) -> int:
-    """Record the gain and the left side's sums of the first cut with that gain. Returns its bin."""
-    gradient, curvature, n_rows = start
-    for cut in range(len(gains)):
-        gradient += histogram[GRADIENT, first + cut]
-        curvature += histogram[CURVATURE, first + cut]
-        n_rows += histogram[COUNT, first + cut]
-        if gains[cut] == gain:
-            break
-    out.gain, out.left_gradient, out.left_curvature, out.left_rows = gain, gradient, curvature, n_rows
-    return cut
-
-
-@inner
-def _try_thresholds(
-    histogram: np.ndarray, column: Any, leaf: Sums, rules: Rules, scratch: SplitScratch, out: Any
-) -> None:
-    first, n_bins = column.first_cell, column.n_bins
-    has_missing = histogram[COUNT, first] > 0
-    # Missing values, in bin 0, go right on the first try: the left side then starts that much short.
-    for attempt in range(1 + has_missing):
-        sign = attempt - 1
-        start = Sums(
-            sign * histogram[GRADIENT, first],
-            sign * histogram[CURVATURE, first],
-            sign * histogram[COUNT, first],
-        )
-        gain = scan_gains(histogram, first, n_bins, start, leaf, rules, scratch.gains)
-        if gain > out.gain:
-            cut = following = _take_cut(histogram, first, start, gain, scratch.gains, out)
-            while following + 1 < n_bins and histogram[COUNT, first + following + 1] == 0:
-                following += 1
-            # Cut midway through empty bins; if nothing follows them, only missing values go right.
-            out.last_left_bin = following if following + 1 == n_bins else (cut + following) // 2
-            out.missing_right = attempt == 0 if has_missing else 2 * out.left_curvature < leaf.curvature
-
-
-@inner
-def _sort_levels(histogram: np.ndarray, first: int, n_bins: int, scratch: SplitScratch) -> int:
-    """Copy the bins that hold rows to `scratch.ordered`, by rising G / H. Returns how many they are."""
-    keys, ordered = scratch.keys, scratch.ordered
-    for offset in range(0, n_bins, TILE):
-        gradient = astype(load(histogram, (GRADIENT, first + offset), TILE), np.float32)
-        bits = view(gradient / astype(load(histogram, (CURVATURE, first + offset), TILE), np.float32), np.int32)
-        # An integer that sorts as the ratio does, ending in the bin's number so that no two are equal.
-        key = ((bits ^ ((bits >> 31) & _ABSENT)) & -256) | (lane_numbers(bits) + offset)
-        store(keys, offset, where(load(histogram, (COUNT, first + offset), TILE) > 0, key, _ABSENT))
-        for plane in range(3):
-            store(ordered, (plane, offset), full(TILE, 0, np.int32))
     n_present = 0
-    for level in range(n_bins):
-        if keys[level] != _ABSENT:
-            rank = 0
-            for offset in range(0, n_bins, TILE):  # counting in vectors beats sorting with branches
-                rank += count_true(load(keys, offset, TILE) < keys[level])
-            scratch.ranks[level] = rank
-            for plane in range(3):
-                ordered[plane, rank] = histogram[plane, first + level]
-            n_present += 1
-    return n_present
+    for tile in range(0, column.n_bins, TILE):
+        some = _level_keys(histogram, column.first_cell, tile)
+        store(keys, n_present, compress(some, some != _LAST_KEY))
+        n_present += count_true(some != _LAST_KEY)
+    best, cuts = full(TILE, 0.0, np.float32), full(TILE, 0, np.int32)
+    for tile in range(0, n_present, TILE):
+        own = where(lane_numbers(cuts) < n_present - tile, load(keys, tile, TILE), _LAST_KEY)
+        gradient = curvature = n_rows = full(TILE, 0, histogram.dtype)
+        for key in keys[:n_present]:
+            is_left, cell = own >= key, np.uint64(column.first_cell + (key & 255))
+            gradient += where(is_left, full(TILE, histogram[GRADIENT, cell], histogram.dtype), 0)
+            curvature += where(is_left, full(TILE, histogram[CURVATURE, cell], histogram.dtype), 0)
+            n_rows += where(is_left, full(TILE, histogram[COUNT, cell], histogram.dtype), 0)
+        gains = _gains(gradient, curvature, n_rows, leaf, rules)
+        best, cuts = where(gains > best, gains, best), where(gains > best, own & 255, cuts)
+    return best, cuts
+
+
+@inlined
+def _sum_left(histogram: np.ndarray, cell: int, is_left: Vector, sums: Any) -> Any:
+    return (
+        sums[GRADIENT] + where(is_left, load(histogram, (GRADIENT, cell), TILE), 0),
+        sums[CURVATURE] + where(is_left, load(histogram, (CURVATURE, cell), TILE), 0),
+        sums[COUNT] + where(is_left, load(histogram, (COUNT, cell), TILE), 0),
+    )
 
 
 @inner
-def _try_categories(
-    histogram: np.ndarray, column: Any, leaf: Sums, rules: Rules, scratch: SplitScratch, out: Any
-) -> None:
-    """The best subset of levels is a run of them in order of G / H (Fisher, 1958)."""
-    n_present, start = _sort_levels(histogram, column.first_cell, column.n_bins, scratch), Sums(0, 0, 0)
-    gain = scan_gains(scratch.ordered, 0, n_present, start, leaf, rules, scratch.gains)
-    if gain > out.gain:
-        cut = _take_cut(scratch.ordered, 0, start, gain, scratch.gains, out)
-        right_is_heavier = 2 * out.left_curvature < leaf.curvature
+def _describe(histogram: np.ndarray, column: Any, cut: int, keys: np.ndarray, leaf: Sums, out: Any) -> None:
+    """Fill in the split that cuts after bin `cut`. Bins without rows here go with the heavier side."""
+    first, n_bins = column.first_cell, column.n_bins
+    for tile in range(0, n_bins if column.is_category else 0, TILE):
+        store(keys, tile, _level_keys(histogram, first, tile))
+    zeros = full(TILE, 0, histogram.dtype)
+    sums = (zeros, zeros, zeros)
+    for tile in range(0, n_bins, TILE):
+        bins = lane_numbers(zeros) + tile
+        by_number = (bins <= cut) & (bins >= np.int64(out.missing_right))
+        is_left = load(keys, tile, TILE) <= keys[cut] if column.is_category else by_number
+        sums = _sum_left(histogram, first + tile, is_left, sums)
+    out.left_gradient, out.left_curvature, out.left_rows = total(sums[0]), total(sums[1]), total(sums[2])
+    right_is_heavier = 2 * out.left_curvature < leaf.curvature
+
+    if column.is_category:
         out.last_left_bin = BY_CATEGORY
-        for byte in range(len(out.right_bins)):
-            out.right_bins[byte] = 0
-        for level in range(column.n_bins):
-            is_right = right_is_heavier if scratch.keys[level] == _ABSENT else scratch.ranks[level] > cut
+        out.right_bins[:] = 0
+        for level in range(n_bins):
+            is_right = right_is_heavier if keys[level] == _LAST_KEY else keys[level] > keys[cut]
             out.right_bins[level >> 3] |= is_right << (level & 7)
+        return
+    last_empty = cut
+    while last_empty + 1 < n_bins and histogram[COUNT, first + last_empty + 1] == 0:
+        last_empty += 1
+    # Cut midway through a gap. If no values follow it, only the missing ones go right.
+    out.last_left_bin = last_empty if last_empty + 1 == n_bins else (cut + last_empty) // 2
+    if histogram[COUNT, first] == 0:
+        out.missing_right = right_is_heavier
 
 
 @inner
@@ -193,25 +171,35 @@ def choose(
     bins: Bins,
     histogram: np.ndarray,
     columns: range,
-    allowed: np.ndarray,
+    skipped: np.ndarray,
     leaf: Sums,
     rules: Rules,
-    scratch: SplitScratch,
+    keys: np.ndarray,
     out: Any,
 ) -> None:
-    """Put the best split among the `allowed` of `columns` in `out`, a CHOICE. The first of equals wins."""
-    value = -leaf.gradient / (leaf.curvature + rules.l2)
+    """Put the best split of the `columns` that are not `skipped` in `out`, a CHOICE. The first of equals wins.
+
+    keys: (256,) int32 scratch.
+    """
+    value = _value(leaf, rules)
     constant = rules.l2 * value * value
     rounding_error = 1e-6 * constant + 1e-12 * abs(value * leaf.gradient)
-    out.gain, out.column = constant + rounding_error, -1
+    to_beat, winner, cut = np.float32(constant + rounding_error), -1, 0
     for place in columns:
-        column, to_beat = bins.columns[place], out.gain
-        n_zeros = histogram[COUNT, column.first_cell + column.zero_bin]
-        if allowed[place] and leaf.n_rows - n_zeros >= rules.least_rows:
+        column = bins.columns[place]
+        if skipped[place] or leaf.n_rows - histogram[COUNT, column.first_cell + column.zero_bin] < rules.least_rows:
+            continue
+        has_side_to_learn = histogram[COUNT, column.first_cell] > 0 and not column.is_category
+        for attempt in range(1 + has_side_to_learn):
+            missing_right = has_side_to_learn and attempt == 0
             if column.is_category:
-                _try_categories(histogram, column, leaf, rules, scratch, out)
+                gains, cuts = _scan_categories(histogram, column, keys, leaf, rules)
             else:
-                _try_thresholds(histogram, column, leaf, rules, scratch, out)
-            if out.gain > to_beat:
-                out.column = place
-    out.gain = out.gain - constant if out.column >= 0 else 0.0
+                gains, cuts = _scan_thresholds(histogram, column, missing_right, leaf, rules)
+            if count_true(gains > to_beat):
+                to_beat, winner, out.missing_right = largest(gains), place, missing_right
+                cut = -largest(where(gains == to_beat, 0 - cuts, -_LAST_KEY))
+    out.gain, out.column = 0.0, winner
+    if winner >= 0:
+        out.gain = to_beat - constant
+        _describe(histogram, bins.columns[winner], cut, keys, leaf, out)

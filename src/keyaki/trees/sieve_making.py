@@ -1,0 +1,120 @@
+"""Turning an ensemble into a sieve."""
+
+import numpy as np
+
+from keyaki._native.compile import kernel
+from keyaki.table.edges import level_edges
+from keyaki.table.grid import MOST_BINS, make_grid
+from keyaki.trees.ensemble import BY_SET, MISSING_RIGHT, Ensemble
+from keyaki.trees.sieve import BUNDLE, STEP, TEST, Sieve
+
+_MOST_LEAVES = 256
+
+
+def make_sieve(ensemble: Ensemble, n_levels: dict[int, int]) -> Sieve | None:
+    """None if a tree has too many leaves, or a column too many thresholds or levels, for a byte."""
+    splits = ensemble.splits
+    by_set = splits["kind"] == BY_SET
+    if (
+        np.diff(ensemble.tree_starts).max() >= _MOST_LEAVES
+        or (by_set != np.isin(splits["feature"], list(n_levels))).any()
+    ):
+        return None
+    edges, columns, last_left = _bin_thresholds(splits, n_levels)
+    if any(len(cuts) >= MOST_BINS for cuts in edges.values()):
+        return None
+    grid = make_grid(edges)
+
+    # A threshold sends missing values right by shifting bin 0 round to the top. A set lists single levels.
+    shift = (splits["kind"] == MISSING_RIGHT).astype(np.int64)
+    threshold_keys = _key(columns, shift, last_left - shift)[~by_set]
+    n_bins = grid.columns["n_edges"][columns[by_set]] + 2
+    members, levels, set_flips = _list_sets(ensemble, splits["threshold"][by_set].astype(np.int64), n_bins)
+    keys, numbers = np.unique(np.append(threshold_keys, _key(columns[by_set][members], levels, 0)), return_inverse=True)
+    tests = np.empty(len(keys), TEST)
+    tests["column"], tests["shift"], tests["last_left"] = keys >> 16, keys >> 8 & 255, keys & 255
+    set_starts = np.searchsorted(members, np.arange(len(set_flips) + 1))
+    set_tests = numbers[len(threshold_keys) :].astype(np.uint32)
+
+    steps = np.zeros(len(splits), STEP)
+    steps["bitmap"][~by_set] = numbers[: len(threshold_keys)]
+    steps["bitmap"][by_set] = len(tests) + np.arange(len(set_flips))
+    return Sieve(grid, ensemble.baseline, tests, set_starts, set_tests, set_flips, *_bundle_trees(ensemble, steps))
+
+
+def _key(column: np.ndarray, shift: np.ndarray, last_left: np.ndarray | int) -> np.ndarray:
+    return column << 16 | shift << 8 | last_left
+
+
+def _bin_thresholds(
+    splits: np.ndarray, n_levels: dict[int, int]
+) -> tuple[dict[int, np.ndarray], np.ndarray, np.ndarray]:
+    """The edges of each feature in use, and each split's column among those and its highest bin that goes left."""
+    edges, columns, last_left = {}, np.zeros(len(splits), np.int64), np.zeros(len(splits), np.int64)
+    order = np.argsort(splits["feature"])
+    features, starts = np.unique(splits["feature"][order], return_index=True)
+    for column, (feature, group) in enumerate(zip(features.tolist(), np.split(order, starts[1:]), strict=False)):
+        thresholds = splits["threshold"][group]
+        edges[feature] = (
+            level_edges(n_levels[feature]) if feature in n_levels else np.unique(thresholds[thresholds < np.inf])
+        )
+        columns[group], last_left[group] = column, edges[feature].searchsorted(thresholds) + 1
+    return edges, columns, last_left
+
+
+def _list_sets(ensemble: Ensemble, sets: np.ndarray, n_bins: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The bins on the smaller side of each set, as (place in `sets`, bin) pairs, and the sieve's flips."""
+    starts, bins = 8 * ensemble.set_starts[sets, None], np.arange(n_bins.max(initial=0))
+    is_in_set = bins < 8 * ensemble.set_starts[sets + 1, None] - starts
+    goes_right = np.unpackbits(ensemble.set_bytes, bitorder="little").view(bool)[starts + bins * is_in_set]
+    is_bin = bins < n_bins[:, None]
+    lists_right = 2 * (goes_right & is_bin).sum(axis=1) < n_bins
+    members, levels = np.nonzero((goes_right == lists_right[:, None]) & is_bin)
+    return members, levels, -lists_right.astype(np.int64)
+
+
+def _bundle_trees(ensemble: Ensemble, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The sieve's last four fields."""
+    n_splits, outputs = np.diff(ensemble.tree_starts), ensemble.tree_outputs
+    counts = np.bincount(outputs)
+    n_bundles, padding = -(-counts // BUNDLE), -counts % BUNDLE
+    seats = np.empty(len(outputs), np.int64)  # each output's trees keep their order and start a new bundle
+    seats[np.argsort(outputs, kind="stable")] = np.arange(len(outputs)) + np.repeat(
+        np.cumsum(padding) - padding, counts
+    )
+
+    n_codes = 2 ** int(n_splits.max()).bit_length()
+    values = np.zeros((n_bundles.sum(), ensemble.leaf_values.shape[1], BUNDLE, n_codes))
+    depths = np.zeros(len(steps), np.int64)
+    _number_leaves(ensemble, seats, steps, depths, values)
+    # Level by level, so that a step seldom waits for the one before it.
+    seat_of_step = np.repeat(seats, n_splits)
+    order = np.argsort(_MOST_LEAVES * seat_of_step + depths)
+    tree_starts = np.searchsorted(seat_of_step[order], np.arange(len(values) * BUNDLE + 1))
+    return tree_starts, steps.take(order), np.repeat(np.arange(len(counts)), n_bundles), values
+
+
+@kernel
+def _number_leaves(
+    ensemble: Ensemble, seats: np.ndarray, steps: np.ndarray, depths: np.ndarray, values: np.ndarray
+) -> None:
+    """Fill in each step's leaves and depth, and each leaf's values."""
+    for tree, seat in enumerate(seats):
+        start, stop = ensemble.tree_starts[tree], ensemble.tree_starts[tree + 1]
+        splits, own, own_depths = ensemble.splits[start:stop], steps[start:stop], depths[start:stop]
+        for number in range(len(own) - 1, -1, -1):  # first as if each subtree began at leaf 0
+            left, right = splits[number].left, splits[number].right
+            own[number].middle = 1 if left < 0 else own[left].high
+            own[number].high = own[number].middle + (1 if right < 0 else own[right].high)
+        for part in range(values.shape[1]):  # in case the tree is a lone leaf
+            values[seat // BUNDLE, part, seat % BUNDLE, 0] = ensemble.leaf_values[start + tree, part]
+        for number, step in enumerate(own):
+            step.middle += step.low
+            step.high += step.low
+            for child, first in (splits[number].left, step.low), (splits[number].right, step.middle):
+                if child >= 0:
+                    own[child].low, own_depths[child] = first, own_depths[number] + 1
+                    continue
+                for part in range(values.shape[1]):
+                    value = ensemble.leaf_values[start + tree + ~child, part]
+                    values[seat // BUNDLE, part, seat % BUNDLE, first ^ (first >> 1)] = value
