@@ -116,7 +116,9 @@ def test_weights_act_as_repeats(standardize, rng):
     assert_allclose(weighted.predict(X[weight > 0]), repeated.predict(X[weight > 0]), atol=0.01)
 
 
-@pytest.mark.parametrize("options", [{}, {"probability": True}, {"class_weight": "balanced"}, {"kernel": "linear"}])
+@pytest.mark.parametrize(
+    "options", [{}, {"probability": True}, {"class_weight": "balanced"}, {"kernel": "linear"}, {"n_landmarks": 20}]
+)
 def test_a_class_without_weight_is_kept_and_never_predicted(options, rng):
     labels = np.repeat([0, 1, 2], 30)
     X = rng.normal(labels[:, None] * 9, size=(90, 2))
@@ -147,6 +149,7 @@ SAVED = {
     "knn-regressor": ky.KNeighborsRegressor(3, p=1),
     "svc": ky.SVC(probability=True, class_weight={"Adelie": 2}),
     "svc-linear": ky.SVC(kernel="linear"),
+    "svc-nystrom": ky.SVC(n_landmarks=20, probability=True),
     "svr": ky.SVR(kernel="poly", coef0=1),
 }
 

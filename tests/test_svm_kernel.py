@@ -200,9 +200,26 @@ def test_a_category_of_many_levels_is_learned():
     assert ky.SVC().fit(frame, shop % 2).score(frame, shop % 2) == 1
 
 
+@pytest.mark.parametrize("options", [KERNELS[0], KERNELS[2]])
+@pytest.mark.parametrize("n_classes", [0, 2, 3])
+def test_with_every_row_a_landmark_the_machine_is_exact(options, n_classes):
+    (X, y), kind = table(150, n_classes=n_classes), ky.SVC if n_classes else ky.SVR
+    weight = np.arange(150) % 3
+    models = [kind(n_landmarks=n, tol=1e-7, **options).fit(X, y, weight) for n in (None, 500)]
+    assert_allclose(*(getattr(model, "decision_function", model.predict)(X) for model in models), atol=0.01)
+
+
+def test_a_few_landmarks_come_close_and_repeat():
+    (X, y), test = table(6000), table(3000, seed=1)
+    one, two = (ky.SVC(n_landmarks=400, n_jobs=n_jobs).fit(X, y) for n_jobs in (1, 2))
+    assert len(one.support_) == 400
+    assert one.score(*test) > ky.SVC().fit(X, y).score(*test) - 0.01
+    assert_array_equal(one.decision_function(X), two.decision_function(X))
+
+
 def test_a_long_fit_says_so_before_it_starts():
     X, y = table(1_500_000, 2)
-    with pytest.raises(UserWarning, match="1,500,000 rows may take .* Nyström .* n_landmarks"):
+    with pytest.raises(UserWarning, match=r"1,500,000 rows may take .* n_landmarks.* Nyström"):
         ky.SVC(n_jobs=1).fit(X, y)
 
 
@@ -234,6 +251,7 @@ def test_stopping_short_is_reported(options, cause):
         ({"C": 0}, "C must be"),
         ({"kernel": "precomputed"}, "kernel must be"),
         ({"gamma": "wide"}, "gamma must be"),
+        ({"class_weight": {0: -1}}, "class_weight must be"),
         ({"gamma": -1}, "gamma must be"),
         ({"kernel": "poly", "degree": 100, "gamma": 1e9}, "too large"),
         ({"kernel": "linear", "n_landmarks": 5}, "LinearSVC"),

@@ -17,7 +17,7 @@ from keyaki.store.checks import array_part, require
 from keyaki.store.container import Parts
 from keyaki.table.matrix import Terms, learn_terms
 
-_PARAMETERS = {
+_PARAMETERS: dict[str, Any] = {
     "n_neighbors": Allowed(int, 1),
     "weights": OneOf(("uniform", "distance")),
     "algorithm": OneOf(("auto", "kd_tree", "brute")),
@@ -191,7 +191,7 @@ class KNeighborsClassifier(ClassifierMixin, _KNeighbors):
     )
 
     def predict(self, X: Any) -> np.ndarray:
-        """A tied vote goes to the first of `classes_`. With `X=None`, each training row is predicted from the others."""
+        """A tie goes to the first of `classes_`. With `X=None`, each training row is predicted from the others."""
         numbers = self._predict(X, elect, (), np.intp)
         return self.classes_.take(numbers)
 

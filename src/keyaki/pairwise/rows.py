@@ -57,8 +57,9 @@ class Rows(NamedTuple):
         dense = array_part(parts["dense"], np.float64, None, np.count_nonzero(is_dense))
         starts = array_part(parts["starts"], np.int64, len(dense) + 1)
         require(starts[0] == 0 and (np.diff(starts) >= 0).all())
-        columns, values = array_part(parts["columns"], np.int32, starts[-1]), parts["values"]
-        rows = cls(dense, starts, columns, array_part(values, np.float64, starts[-1]), len(is_dense) - dense.shape[1])
+        columns = array_part(parts["columns"], np.int32, int(starts[-1]))
+        values = array_part(parts["values"], np.float64, len(columns))
+        rows = cls(dense, starts, columns, values, len(is_dense) - dense.shape[1])
         require(((columns >= 0) & (columns < rows.n_sparse)).all() and rows.sparse_part.has_canonical_format)
         require((np.abs(dense) <= LARGEST).all() and (np.abs(values) <= LARGEST).all())
         return rows

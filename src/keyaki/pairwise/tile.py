@@ -86,7 +86,8 @@ def _copy_rows(rows: Rows, chosen: np.ndarray, centre: np.ndarray, factor: float
 def frame_rows(rows: Rows, chosen: np.ndarray, frame: Frame) -> Rows:
     """The chosen rows in a frame, with rows of zeros up to a multiple of `HEIGHT`."""
     n_rows, n_entries = round_up(len(chosen), HEIGHT), _count_entries(rows, chosen)
-    dense, values = np.zeros((n_rows, len(frame.centre)), frame.dtype), np.empty(n_entries, frame.dtype)
+    dense: np.ndarray = np.zeros((n_rows, len(frame.centre)), frame.dtype)
+    values = np.empty(n_entries, dense.dtype)
     out = Rows(dense, np.zeros(n_rows + 1, np.int64), np.empty(n_entries, np.int32), values, rows.n_sparse)
     _copy_rows(rows, chosen, frame.centre, frame.factor, out)
     return out

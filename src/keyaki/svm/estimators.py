@@ -1,20 +1,20 @@
 """The kernel support vector machines."""
 
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 
 from keyaki._parameters import Allowed, OneOf, draw_seed
 from keyaki.store.checks import array_part
 from keyaki.store.container import Parts
-from keyaki.svm import exact
 from keyaki.svm.calibration import N_FOLDS, Calibration, calibrate, one_against_one
+from keyaki.svm.exact import announce_if_long
 from keyaki.svm.model import SHARED_RULES, KernelModel
+from keyaki.table.class_weights import class_factors
 
 _SHARED_PARAMETERS = """
     kernel : "rbf", "linear", "poly" or "sigmoid", default "rbf"
@@ -39,7 +39,7 @@ _SHARED_PARAMETERS = """
     categorical_features : names, positions or a mask, default None
         Columns of numbers to treat as categories. Text and category columns always are.
     n_jobs : int or None, default None
-        The most threads. None or -1 allows every usable core. It never changes an exact model.
+        The most threads. None or -1 allows every usable core. It never changes the model.
     random_state : int, NumPy generator or None, default 0
         The seed of every random draw. An exact fit without probabilities makes none.
 
@@ -52,6 +52,8 @@ _SHARED_PARAMETERS = """
         As in scikit-learn. With landmarks, `dual_coef_` has a row for each intercept.
     coef_ : array
         For a linear kernel, the weight of each encoded column, in the table's own units.
+    terms_ : array of str
+        The names of the encoded columns.
     gamma_ : float
         The value that was used."""
 
@@ -116,11 +118,12 @@ class SVR(RegressorMixin, KernelModel):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from a table and its target. A row's weight multiplies its C."""
         training, seed = self._prepare(X, y, sample_weight), draw_seed(self.random_state)
-        space, (values, weight, _) = training.space, training.target
+        space, values, weight = training.space, training.target.values, training.weight
         unit = _deviation(values, weight) if self.standardize else 1.0
         C, epsilon = float(self.C or unit), float(unit / 10 if self.epsilon is None else self.epsilon)
-        exact.announce_if_long(space, np.array([len(values)]), 1, self.n_jobs)
-        fit = exact.fit_regression(space, values, C * weight, epsilon, self._settings(unit))
+        if self.n_landmarks is None:
+            announce_if_long(space, np.array([len(values)]), C / unit, 1, self.n_jobs)
+        fit = self._method(training, seed, unit).fit_regression(values, C * weight, epsilon)
         self._adopt_fit(training, fit)
         self.C_, self.epsilon_ = C, epsilon
         return self
@@ -141,7 +144,7 @@ class SVR(RegressorMixin, KernelModel):
         self.C_, self.epsilon_ = float(parts["C"]), float(parts["epsilon"])
 
 
-def _deviation(values: np.ndarray, weight: Any) -> float:
+def _deviation(values: np.ndarray, weight: np.ndarray) -> float:
     """The standard deviation, or 1 for a constant."""
     shifted = values - values[0]
     return float(np.sqrt(np.average((shifted - np.average(shifted, weights=weight)) ** 2, weights=weight))) or 1.0
@@ -177,7 +180,7 @@ class SVC(ClassifierMixin, KernelModel):
     class_weight_ : array of shape (n_classes,)
     """
 
-    _parameter_rules = SHARED_RULES | {
+    _parameter_rules: ClassVar[dict[str, Any]] = SHARED_RULES | {
         "C": Allowed(float, 0, but_not=0),
         "probability": Allowed(bool),
         "decision_function_shape": OneOf(("ovr", "ovo")),
@@ -228,14 +231,14 @@ class SVC(ClassifierMixin, KernelModel):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from a table and its labels. A row's weight multiplies its C."""
         training, seed = self._prepare(X, y, sample_weight), draw_seed(self.random_state)
-        space, (labels, weight, n_classes) = training.space, training.target
-        class_weight = compute_class_weight(
-            self.class_weight, classes=training.classes, y=training.classes[labels], sample_weight=weight
-        )
-        bounds, contests = self.C * weight * class_weight[labels], one_against_one(n_classes)
-        sizes = np.bincount(labels, minlength=n_classes)[contests].sum(axis=1)
-        exact.announce_if_long(space, sizes, 1 + self.probability * (N_FOLDS - 1) ** 2 / N_FOLDS, self.n_jobs)
-        fit_with = partial(exact.fit_contests, space, labels, contests, self._settings())
+        space, (labels, _, n_classes) = training.space, training.target
+        assert training.classes is not None
+        class_weight = class_factors(self.class_weight, training.classes, training.target)
+        bounds, contests = self.C * training.weight * class_weight[labels], one_against_one(n_classes)
+        if self.n_landmarks is None:
+            sizes = np.bincount(labels, minlength=n_classes)[contests].sum(axis=1)
+            announce_if_long(space, sizes, self.C, 1 + self.probability * (N_FOLDS - 1) ** 2 / N_FOLDS, self.n_jobs)
+        fit_with = partial(self._method(training, seed).fit_contests, labels, contests)
 
         def fit_and_score(fitted: np.ndarray, scored: np.ndarray) -> np.ndarray:
             machine = fit_with(bounds * np.bincount(fitted, minlength=len(bounds))).machine
@@ -284,7 +287,7 @@ class SVC(ClassifierMixin, KernelModel):
 
     @available_if(_offers_probabilities)
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Calibrated probabilities, (n_rows, n_classes). Near a boundary the largest may not be what `predict` gives."""
+        """Calibrated probabilities, (n_rows, n_classes). Near a boundary, `predict` may not give the likeliest."""
         self._check_fitted()
         assert self._calibration is not None
         return self._predict(X, self._calibration.probabilities, (len(self.classes_),))

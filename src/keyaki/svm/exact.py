@@ -1,5 +1,6 @@
 """Posing classification and regression to the solver, and gathering its answers into a machine."""
 
+import math
 import threading
 import warnings
 from functools import partial
@@ -27,55 +28,62 @@ class Fit(NamedTuple):
     n_steps: np.ndarray  # (n_outputs,)
 
 
-def announce_if_long(space: Space, problem_sizes: np.ndarray, n_fits: float, n_jobs: int | None) -> None:
-    """Warn, before any work, of a fit that will take long even if the problem turns out to be easy."""
-    cycles = n_fits * float(np.square(problem_sizes, dtype=float).sum()) * space.cycles_per_value
+def announce_if_long(space: Space, problem_sizes: np.ndarray, C: float, n_fits: float, n_jobs: int | None) -> None:
+    """Warn, before any work, of a fit that is likely to take long. The estimate is good to a factor of about 3."""
+    is_linear = space.kernel.kind == LINEAR
+    cycles = float(np.square(problem_sizes, dtype=float).sum()) * (5 if is_linear else 1.5 * space.cycles_per_value)
+    cycles *= n_fits * math.sqrt(min(max(C, 1), 1000))
     seconds = cycles / _CYCLES_PER_SECOND / thread_count(n_jobs, cycles / _CYCLES_FOR_ALL_THREADS)
-    if space.kernel.kind == LINEAR:
-        seconds, remedy = seconds / 10, "LinearSVC and LinearSVR are much quicker, as is n_landmarks=500 (Nyström)"
-    else:
-        remedy = "For a Nyström approximation, whose time grows only as the rows do, set n_landmarks=500"
     if seconds > _LONG_FIT:
-        wait = f"{seconds / 3600:,.0f} hours" if seconds > 7200 else f"{max(seconds / 60, 2):.0f} minutes"
-        message = f"An exact fit on {space.rows.n_rows:,} rows may take {wait} or more. {remedy}. Ctrl-C stops the fit."
-        warnings.warn(message, stacklevel=4)
-
-
-def fit_regression(space: Space, y: np.ndarray, bounds: np.ndarray, epsilon: float, settings: Settings) -> Fit:
-    """`bounds` is each row's C."""
-    (solution,) = _solve_all(space, [Problem(np.arange(len(y)), y, -bounds, bounds, epsilon)], settings)
-    support = np.flatnonzero(solution.beta)
-    return _gather(space, support, [Group(np.zeros(1, np.int64), solution.beta[None, support])], [solution], settings)
-
-
-def fit_contests(space: Space, labels: np.ndarray, contests: np.ndarray, settings: Settings, bounds: np.ndarray) -> Fit:
-    """An output for each pair of classes in `contests`. `bounds` is each row's C; rows where it is 0 are left out."""
-    members = [np.flatnonzero((labels == label) & (bounds > 0)) for label in range(contests.max() + 1)]
-    problems = []
-    for first, second in contests:
-        rows = np.concatenate([members[first], members[second]])
-        signs = np.repeat([1.0, -1.0], [len(members[first]), len(members[second])])
-        limits = signs * bounds[rows]
-        problems.append(Problem(rows, signs, np.minimum(limits, 0), np.maximum(limits, 0), 0.0))
-    solutions = _solve_all(space, problems, settings)
-    groups, support = [], []
-    for label, rows in enumerate(members):
-        outputs, sides = np.nonzero(contests == label)
-        betas = [solutions[output].beta for output in outputs]
-        block = np.array(
-            [b[len(b) - len(rows) :] if side else b[: len(rows)] for b, side in zip(betas, sides, strict=True)]
+        wait = f"{seconds / 3600:,.0f} hours" if seconds > 7200 else f"{max(seconds / 60, 1):.0f} min"
+        remedy = "use LinearSVC or LinearSVR" if is_linear else "set n_landmarks=500 for a Nyström approximation"
+        warnings.warn(
+            f"An exact fit on {space.rows.n_rows:,} rows may take {wait} or more. "
+            f"For a much quicker one, press Ctrl-C and {remedy}.",
+            stacklevel=3,
         )
-        is_support = block.any(axis=0)
-        groups.append(Group(outputs.astype(np.int64), block[:, is_support]))
-        support.append(rows[is_support])
-    return _gather(space, np.concatenate(support), groups, solutions, settings)
 
 
-def _gather(
+class Exact(NamedTuple):
+    space: Space
+    settings: Settings
+
+    def fit_regression(self, y: np.ndarray, bounds: np.ndarray, epsilon: float) -> Fit:
+        """`bounds` is each row's C."""
+        (solution,) = _solve_all(self.space, [Problem(np.arange(len(y)), y, -bounds, bounds, epsilon)], self.settings)
+        support = np.flatnonzero(solution.beta)
+        return assemble(
+            self.space, support, [Group(np.zeros(1, np.int64), solution.beta[None, support])], [solution], self.settings
+        )
+
+    def fit_contests(self, labels: np.ndarray, contests: np.ndarray, bounds: np.ndarray) -> Fit:
+        """An output for each pair of classes. `bounds` is each row's C; rows where it is 0 are left out."""
+        members = [np.flatnonzero((labels == label) & (bounds > 0)) for label in range(contests.max() + 1)]
+        problems = []
+        for first, second in contests:
+            rows = np.concatenate([members[first], members[second]])
+            signs = np.repeat([1.0, -1.0], [len(members[first]), len(members[second])])
+            limits = signs * bounds[rows]
+            problems.append(Problem(rows, signs, np.minimum(limits, 0), np.maximum(limits, 0), 0.0))
+        solutions = _solve_all(self.space, problems, self.settings)
+        groups, support = [], []
+        for label, rows in enumerate(members):
+            outputs, sides = np.nonzero(contests == label)
+            betas = [solutions[output].beta for output in outputs]
+            block = np.array(
+                [b[len(b) - len(rows) :] if side else b[: len(rows)] for b, side in zip(betas, sides, strict=True)]
+            )
+            is_support = block.any(axis=0)
+            groups.append(Group(outputs.astype(np.int64), block[:, is_support]))
+            support.append(rows[is_support])
+        return assemble(self.space, np.concatenate(support), groups, solutions, self.settings)
+
+
+def assemble(
     space: Space, support: np.ndarray, groups: list[Group], solutions: list[Solution], settings: Settings
 ) -> Fit:
     intercepts = np.array([solution.intercept for solution in solutions])
-    machine = Machine(space.kernel, space.rows.take(support), groups, intercepts, _SHARE_OF_TOL * settings.tol)
+    machine = Machine(space.kernel, space.rows.take(support), groups, intercepts, _SHARE_OF_TOL * settings.largest_gap)
     if space.kernel.kind == LINEAR:
         machine.intercepts -= np.einsum("ij,j->i", machine.normals.dense, space.centre)
     return Fit(machine, support, np.array([solution.n_steps for solution in solutions]))
@@ -114,7 +122,7 @@ def _solve_all(space: Space, problems: list[Problem], settings: Settings) -> lis
 
 def _warn_if_unconverged(solutions: list[Solution], settings: Settings) -> None:
     worst = max(solutions, key=lambda solution: solution.gap)
-    if worst.gap >= settings.tol:
+    if worst.gap >= settings.largest_gap:
         cause = (
             "it reached max_iter. Raise that"
             if worst.n_steps >= settings.most_steps

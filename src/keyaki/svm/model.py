@@ -13,9 +13,10 @@ from keyaki.base import Estimator
 from keyaki.pairwise.rows import as_matrix, choose_dense_columns, split_rows
 from keyaki.store.checks import array_part
 from keyaki.store.container import Parts
-from keyaki.svm.exact import Fit
+from keyaki.svm.exact import Exact, Fit
 from keyaki.svm.kernels import DEGREE, KERNELS, LINEAR, Kernel, Space, choose_centre
 from keyaki.svm.machine import Machine
+from keyaki.svm.nystrom import MOST_LANDMARKS, Nystrom, choose_landmarks
 from keyaki.svm.solver import Settings
 from keyaki.table.matrix import Terms, learn_terms
 from keyaki.table.matrix_moments import LARGEST
@@ -29,7 +30,7 @@ SHARED_RULES: dict[str, Any] = {
     "shrinking": Allowed(bool),
     "cache_size": Allowed(float, 0, but_not=0),
     "max_iter": Allowed(int, -1),
-    "n_landmarks": Allowed(int, 1, or_none=True),
+    "n_landmarks": Allowed(int, 1, MOST_LANDMARKS, or_none=True),
     "standardize": Allowed(bool),
     "n_jobs": N_JOBS,
 }
@@ -43,7 +44,8 @@ class Training(NamedTuple):
     was_sparse: bool
     rows: np.ndarray  # each one's place in the user's table
     space: Space
-    target: Target  # its weight is never None
+    target: Target
+    weight: np.ndarray  # the target's, or ones
     classes: np.ndarray | None
 
 
@@ -75,7 +77,9 @@ class KernelModel(Estimator):
         if not (space.error_scales < LARGEST).all():
             raise ValueError("The kernel's values are too large. Use standardize=True, or lower gamma or degree.")
         target = Target(target.values[counted], weight[counted], target.n_classes)
-        return Training(terms, is_dense, sparse.issparse(matrix.values), counted, space, target, classes)
+        return Training(
+            terms, is_dense, sparse.issparse(matrix.values), counted, space, target, weight[counted], classes
+        )
 
     def _choose_gamma(self, terms: Terms) -> float:
         if Allowed(float, 0).admits(self.gamma):
@@ -89,10 +93,13 @@ class KernelModel(Estimator):
             spread += terms.n_terms * float(((terms.mean - terms.centre) / terms.scale).var())
         return 1 / spread if spread > 1e-300 else 1.0
 
-    def _settings(self, unit: float = 1.0) -> Settings:
+    def _method(self, training: Training, seed: int, unit: float = 1.0) -> Exact | Nystrom:
         """`unit` is that of the target."""
         most_steps = math.inf if self.max_iter < 0 else self.max_iter
-        return Settings(self.tol * unit, most_steps, self.cache_size * 2**20, self.shrinking, self.n_jobs)
+        settings = Settings(self.tol, unit, most_steps, self.cache_size * 2**20, self.shrinking, self.n_jobs)
+        if self.n_landmarks is None:
+            return Exact(training.space, settings)
+        return Nystrom(training.space, choose_landmarks(training.target, self.n_landmarks, seed), settings)
 
     def _adopt_fit(self, training: Training, fit: Fit) -> None:
         self._adopt(training.terms.encoder, training.classes)
@@ -114,6 +121,11 @@ class KernelModel(Estimator):
     def _fitted_machine(self) -> Machine:
         self._check_fitted()
         return self._machine
+
+    @property
+    def terms_(self) -> np.ndarray:
+        self._check_fitted()
+        return np.array(self._terms.names(), object)
 
     @property
     def gamma_(self) -> float:

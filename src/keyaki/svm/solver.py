@@ -46,10 +46,15 @@ class Problem(NamedTuple):
 
 class Settings(NamedTuple):
     tol: float
+    unit: float  # of the target, which `tol` is relative to
     most_steps: float  # may be infinite
     cache_bytes: float
     shrinking: bool
     n_jobs: int | None
+
+    @property
+    def largest_gap(self) -> float:
+        return self.tol * self.unit
 
 
 class Solution(NamedTuple):
@@ -102,7 +107,7 @@ def solve(space: Space, problem: Problem, settings: Settings, on_round: Callable
         descent = _Descent(space, settings, on_round, dtype, n_steps)
         residual = problem.target - descent.sums(rows, beta, rows)
         part = _Part(rows, Variables(beta, residual, problem.low, problem.high), problem.epsilon)
-        descent.run(part, settings.tol)
+        descent.run(part, settings.largest_gap)
         n_steps = descent.n_steps
         if not descent.is_lost:
             break
@@ -144,7 +149,7 @@ class _Descent:
             part.survey()
             error = rounding_error(part.variables.beta, scales, self.dtype)
             self.is_lost |= not error < (
-                self.settings.tol if self.dtype is np.float32 else max(part.gap, self.settings.tol)
+                self.settings.largest_gap if self.dtype is np.float32 else max(part.gap, self.settings.largest_gap)
             )
 
     def _choose(self, part: _Part, previous: np.ndarray) -> np.ndarray:
@@ -177,7 +182,7 @@ class _Descent:
         part.variables.beta[chosen] = working.variables.beta
         part.variables.residual[:] -= gram.sums(chosen, change)
         self.is_lost = not change.any()
-        return np.count_nonzero(change)
+        return int(np.count_nonzero(change))
 
     def _solve_apart(self, part: _Part, is_open: np.ndarray, goal: float) -> None:
         smaller = part.take(np.flatnonzero(is_open))
