@@ -45,7 +45,7 @@ TABLES = {
 @pytest.mark.parametrize("table", TABLES)
 def test_neighbours_are_those_of_direct_subtraction(table, metric, algorithm):
     rng = np.random.default_rng(0)
-    for n_rows, n_columns, k in (1, 1, 1), (17, 3, 17), (257, 1, 3), (2100, 20, 5), (1300, 4, 70):
+    for n_rows, n_columns, k in (1, 1, 1), (17, 3, 17), (257, 1, 3), (2100, 20, 5), (1300, 4, 70), (600, 2, 300):
         X, queries = TABLES[table](rng, (n_rows, n_columns)), TABLES[table](rng, (37, n_columns))
         queries[0], queries[1] = X[-1], 1e140
         distances, rows = index(X, k, metric=metric, algorithm=algorithm).kneighbors(queries)

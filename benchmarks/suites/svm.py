@@ -88,6 +88,8 @@ def run(options):
         if (name := entry["name"]) in REAL:
             cases[name] = partial(prepare, REAL[name], lambda entry=entry: encoded(real(options.data, entry)))
     race("Kernel SVM", cases, options)
+    nystrom = {"keyaki": partial(fit, ky, standardize=False, n_landmarks=500, n_jobs=options.threads)}
+    race("Nyström, 500 landmarks", {"1,000,000 × 28": lambda: (synthetic(1_000_000, 28, 2, 10_000), nystrom)}, options)
 
 
 def _fit_onedal(data, threads, **settings):

@@ -34,5 +34,6 @@ def _warm_neighbors_and_kernels(X: np.ndarray) -> None:
     for table in tall, X.astype(np.float32), sparse.csr_array(X):
         KNeighborsClassifier().fit(table, np.arange(table.shape[0]) % 2).predict(table[:1])
     KNeighborsClassifier(metric="cosine").fit(X, X[:, 0] > 0)
+    SVC(n_landmarks=50).fit(tall, tall[:, 0] > tall[:, 1] ** 2)
     for tol in 1e-3, 1e-8:  # float32, then float64
         SVC(tol=tol).fit(wide, X[:, 0] > 0).predict(wide)

@@ -1,10 +1,13 @@
-"""More operations on the vectors of `vector.py`: a fused multiply-add, and ways to find a lane."""
+"""More operations on the vectors of `vector.py`: a fused multiply-add, ways to find a lane, and a register's size."""
 
+import functools
 from typing import Any
 
+import llvmlite.binding
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from keyaki._native.memory import call_llvm
@@ -23,9 +26,8 @@ def multiply_add(_: Any, first: Any, second: Any, addend: Any) -> Any:
     return vector(first, second, addend), build
 
 
-smallest = _reduction(
-    lambda builder, vector, a, b: builder.select(_compare(builder, vector, "<", a, b), a, b)
-)  # `np.min`
+# `np.min`
+smallest = _reduction(lambda builder, vector, a, b: builder.select(_compare(builder, vector, "<", a, b), a, b))
 
 
 @intrinsic
@@ -46,3 +48,27 @@ def lowest_bit(_: Any, bits: Any) -> Any:
         return builder.cttz(args[0], cgutils.false_bit)
 
     return types.int64(types.int64), build
+
+
+@functools.cache
+def _register_bytes() -> int:
+    """LLVM does not tell this, but it shows: the widest vector that it adds in no more code than the narrowest."""
+
+    def n_instructions(n_bytes: int) -> int:
+        vector = f"<{n_bytes // 4} x float>"
+        source = f"define {vector} @f({vector} %a, {vector} %b) {{ %c = fadd {vector} %a, %b ret {vector} %c }}"
+        module = llvmlite.binding.parse_assembly(source)
+        return cpu_target.target_context.codegen()._tm.emit_assembly(module).count("\n")
+
+    return max(n_bytes for n_bytes in (16, 32, 64) if n_instructions(n_bytes) <= n_instructions(16))
+
+
+@intrinsic
+def lanes_in_two_registers(_: Any, array: Any) -> Any:
+    """For the array's type on this processor, as a constant: from 4 to 32. No result may depend on it."""
+    lanes = 2 * _register_bytes() * 8 // array.dtype.bitwidth
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return context.get_constant(types.int64, lanes)
+
+    return types.literal(lanes)(array), build

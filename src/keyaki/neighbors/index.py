@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from keyaki._native.compile import kernel
-from keyaki.neighbors.nearest import Nearest, sort_nearest
+from keyaki.neighbors.nearest import Nearest, nearest_first
 from keyaki.neighbors.scan import Scan
 from keyaki.neighbors.tree import FAN, MOST_COLUMNS, Tree
 from keyaki.pairwise.blocks import for_each_block
@@ -70,7 +70,7 @@ class Index:
             queries = _directions(queries, 0.0)
         nearest = Nearest.none_yet(queries.n_rows, k)
         self.searcher.search(queries, nearest)
-        sort_nearest(nearest)
+        nearest = nearest_first(nearest)
         if self.metric == "euclidean":
             np.sqrt(nearest.distances, out=nearest.distances)
         elif self.metric == "cosine":

@@ -173,7 +173,7 @@ def _harvest(
         exact[i] = _distance(search.queries, query, search.rows, start + places[i], is_manhattan)
     for i in range(n_hopeful):
         if is_nearer(exact[i], start + places[i], distances[0], found[0]):
-            replace_farthest(distances, found, len(found), exact[i], start + places[i])
+            replace_farthest(distances, found, exact[i], start + places[i])
 
 
 @kernel

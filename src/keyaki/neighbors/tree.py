@@ -188,7 +188,7 @@ def _search_one(
             if is_nearer(least, row, distances[0], rows[0]):
                 here = where(lane_numbers(here) == lane, np.inf, here)
                 if level == 0:
-                    replace_farthest(distances, rows, len(rows), least, row)
+                    replace_farthest(distances, rows, least, row)
                 else:
                     store(waiting, (level, 0), here)
                     level, place, n_opened = level - 1, place * FAN + lane, n_opened + 1

@@ -7,7 +7,7 @@ from keyaki._native.team import for_each, thread_count
 from keyaki.pairwise.tile import WIDTH
 
 _CYCLES_PER_THREAD = 1e6  # less work than this does not pay for starting one
-_CYCLES_PER_BLOCK = 4e8
+_CYCLES_PER_BLOCK = 1.5e9  # under half a second
 _CELLS_PER_BLOCK = 2**19
 
 

@@ -54,7 +54,7 @@ class Rows(NamedTuple):
 
     @classmethod
     def from_parts(cls, parts: Parts, is_dense: np.ndarray) -> Self:
-        dense = array_part(parts["dense"], np.float64, None, np.count_nonzero(is_dense))
+        dense = array_part(parts["dense"], np.float64, None, int(is_dense.sum()))
         starts = array_part(parts["starts"], np.int64, len(dense) + 1)
         require(starts[0] == 0 and (np.diff(starts) >= 0).all())
         columns = array_part(parts["columns"], np.int32, int(starts[-1]))

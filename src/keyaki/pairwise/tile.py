@@ -14,12 +14,12 @@ from typing import NamedTuple
 import numpy as np
 
 from keyaki._native.compile import inlined, inner, kernel
-from keyaki._native.lanes import multiply_add
+from keyaki._native.lanes import lanes_in_two_registers, multiply_add
 from keyaki._native.memory import aligned_zeros, round_up
 from keyaki._native.vector import Vector, load, minimum, store
 from keyaki.pairwise.rows import Rows
 
-HEIGHT, WIDTH = 6, 32  # the rows and points whose running sums are held in registers
+HEIGHT, WIDTH = 6, 32  # the rows that are taken together, and the points in a panel
 
 _BYTES_OF_POINTS = 2**18  # a span of points stays in the second cache while every row passes over it
 _BYTES_OF_TILE = 24 * 2**10
@@ -149,11 +149,12 @@ def _add_overlap(sums: Vector, value: float, column: Vector, is_manhattan: bool)
 
 @inlined
 def _fill_dense(six: np.ndarray, points: Points, start: int, stop: int, is_manhattan: bool, out: np.ndarray) -> None:
-    for place in range(start, stop, WIDTH):
+    lanes = lanes_in_two_registers(out)  # so the running sums take twelve registers, which every processor has
+    for place in range(start, stop, lanes):
         panel = points.panels[place // WIDTH]
-        a = b = c = d = e = f = load(points.offsets, place, WIDTH)
+        a = b = c = d = e = f = load(points.offsets, place, lanes)
         for j in range(len(panel)):
-            column = load(panel, (j, 0), WIDTH)
+            column = load(panel, (j, place % WIDTH), lanes)
             a = _add_overlap(a, six[0, j], column, is_manhattan)
             b = _add_overlap(b, six[1, j], column, is_manhattan)
             c = _add_overlap(c, six[2, j], column, is_manhattan)

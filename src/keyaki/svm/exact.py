@@ -32,7 +32,7 @@ def announce_if_long(space: Space, problem_sizes: np.ndarray, C: float, n_fits: 
     """Warn, before any work, of a fit that is likely to take long. The estimate is good to a factor of about 3."""
     is_linear = space.kernel.kind == LINEAR
     cycles = float(np.square(problem_sizes, dtype=float).sum()) * (5 if is_linear else 1.5 * space.cycles_per_value)
-    cycles *= n_fits * math.sqrt(min(max(C, 1), 1000))
+    cycles = n_fits * (cycles * math.sqrt(min(max(C, 1), 1000)) + len(problem_sizes) * _CYCLES_FOR_A_THREAD)
     seconds = cycles / _CYCLES_PER_SECOND / thread_count(n_jobs, cycles / _CYCLES_FOR_ALL_THREADS)
     if seconds > _LONG_FIT:
         wait = f"{seconds / 3600:,.0f} hours" if seconds > 7200 else f"{max(seconds / 60, 1):.0f} min"
