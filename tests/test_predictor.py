@@ -35,7 +35,7 @@ def random_ensemble(rng, tree_sizes, thresholds, width):
     n_leaves = len(splits) + len(tree_sizes)
     ensemble = Ensemble(
         rng.normal(size=3), starts, rng.integers(4 - width, size=len(tree_sizes)), splits,
-        rng.normal(size=(n_leaves, width)), np.ones(n_leaves, np.float32),
+        np.empty(0, np.int32), rng.normal(size=(n_leaves, width)), np.ones(n_leaves, np.float32),
         np.cumsum([0, *map(len, sets)]), np.concatenate([[], *sets]).astype(np.uint8),
     )  # fmt: skip
     return ensemble_from_parts(ensemble_to_parts(ensemble), 5, 3)

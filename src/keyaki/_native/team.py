@@ -15,7 +15,7 @@ import llvmlite.binding
 import numpy as np
 from numba import types
 
-from keyaki._native.compile import inner
+from keyaki._native.compile import inlined, inner
 from keyaki._native.memory import aligned_zeros, atomic_increment, atomic_read
 
 Item = TypeVar("Item")
@@ -39,6 +39,12 @@ class Member(NamedTuple):
     rank: int
     n_members: int
     signals: np.ndarray  # int64, shared by the team
+
+
+@inlined
+def is_cancelled(member: Member) -> bool:
+    """Works in Python too."""
+    return bool(member.signals[_CANCELLED])
 
 
 @inner

@@ -270,13 +270,13 @@ def count_true(_: Any, mask: Any) -> Any:
 
 @intrinsic
 def running_total(_: Any, vector: Any) -> Any:
-    """`np.cumsum(vector)`, for integers."""
+    """`np.cumsum(vector)`."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         value, n, step = args[0], vector.lanes, 1
         while step < n:
             shifted = _shuffle(builder, value.type(None), value, list(range(n - step, 2 * n - step)))
-            value, step = builder.add(value, shifted), 2 * step
+            value, step = (builder.fadd if vector.is_float else builder.add)(value, shifted), 2 * step
         return value
 
     return vector(vector), build

@@ -68,17 +68,27 @@ def read_run(location: Any, first: int, n_rows: int, out: np.ndarray) -> None:
 
 
 @kernel
-def _gather(locations: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+def _gather(locations: np.ndarray, rows: np.ndarray, by_row: bool, out: np.ndarray) -> None:
     for start in range(0, len(rows), RUN):
         for column in range(len(locations)):
+            target = out[:, column] if by_row else out[column]
             for i in range(start, min(start + RUN, len(rows))):
-                out[column, i] = read_value(locations[column], rows[i])
+                target[i] = read_value(locations[column], rows[i])
 
 
 def gather(features: Features, columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """A copy of part of the table, (len(columns), len(rows)) float64."""
     if not isinstance(features, DenseFeatures):
-        return features[rows][:, columns].T.toarray(order="C").astype(np.float64, copy=False)
+        return np.ascontiguousarray(copy_rows(features, columns, rows).T)
     out = np.empty((len(columns), len(rows)))
-    _gather(features.locations[columns], rows, out)
+    _gather(features.locations[columns], rows, False, out)
+    return out
+
+
+def copy_rows(features: Features, columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The same as (len(rows), len(columns))."""
+    if not isinstance(features, DenseFeatures):
+        return features[rows][:, columns].toarray().astype(np.float64, copy=False)
+    out = np.empty((len(rows), len(columns)))
+    _gather(features.locations[columns], rows, True, out)
     return out

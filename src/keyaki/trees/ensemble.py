@@ -1,5 +1,6 @@
 """The stored form of any number of trees, whose leaf values are summed into raw scores."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -30,13 +31,16 @@ class Ensemble(NamedTuple):
     A value goes left if it is at most the threshold. For `BY_SET`, the threshold is instead the number of a
     set, in which bit `level + 1` is on if that level goes right. Bit 0 serves missing values and levels
     past the end of the set.
+
+    A leaf whose entry is `~k` adds 1 to output k alone, which spares the pure leaves of a forest a row of zeros.
     """
 
     baseline: np.ndarray  # (n_outputs,) float64: the raw scores before any tree
     tree_starts: np.ndarray  # (n_trees + 1,) int64, into `splits`
     tree_outputs: np.ndarray  # (n_trees,) int64: the first output that each tree adds to
     splits: np.ndarray  # (n_splits,) SPLIT
-    leaf_values: np.ndarray  # (n_leaves, outputs of one tree) float64
+    leaf_entries: np.ndarray  # (n_leaves,) int32, into `leaf_values`; or empty, if that has a row for each leaf
+    leaf_values: np.ndarray  # (n_entries, outputs of one tree) float64
     leaf_weights: np.ndarray  # (n_leaves,) float32: how much of the training data each holds, in proportion
     set_starts: np.ndarray  # (n_sets + 1,) int64, into `set_bytes`
     set_bytes: np.ndarray  # uint8, low bit first
@@ -49,9 +53,48 @@ def select_trees(ensemble: Ensemble, start: int, stop: int) -> Ensemble:
         tree_starts=ensemble.tree_starts[start : stop + 1] - first,
         tree_outputs=ensemble.tree_outputs[start:stop],
         splits=ensemble.splits[first:last],
-        leaf_values=ensemble.leaf_values[first + start : last + stop],
+        leaf_entries=ensemble.leaf_entries[first + start : last + stop],
+        leaf_values=ensemble.leaf_values[slice(None) if len(ensemble.leaf_entries) else slice(first + start, last + stop)],
         leaf_weights=ensemble.leaf_weights[first + start : last + stop],
     )
+
+
+def join(ensembles: Sequence[Ensemble]) -> Ensemble:
+    """The trees of all of `ensembles`, with the first one's baseline. All or none must have leaf entries."""
+
+    def chain(field: str, shift_by: str = "", skip: int = 0) -> np.ndarray:
+        """One field from each, its numbers moved up past the earlier ensembles' `shift_by`."""
+        pieces = [getattr(each, field)[skip:] for each in ensembles]
+        if not shift_by:
+            return np.concatenate(pieces)
+        sizes = np.array([len(getattr(each, shift_by)) for each in ensembles])
+        joined = np.concatenate(pieces)
+        return joined + ((joined >= 0) * np.repeat(np.cumsum(sizes) - sizes, list(map(len, pieces)))).astype(joined.dtype)
+
+    splits = np.concatenate([each.splits.view(np.uint8) for each in ensembles]).view(SPLIT)
+    n_sets = np.array([len(each.set_starts) - 1 for each in ensembles])
+    if n_sets.any():
+        first_sets = np.repeat(np.cumsum(n_sets) - n_sets, [len(each.splits) for each in ensembles])
+        splits["threshold"] += first_sets * (splits["kind"] == BY_SET)
+    return Ensemble(
+        baseline=ensembles[0].baseline,
+        tree_starts=np.append(0, chain("tree_starts", "splits", skip=1)),
+        tree_outputs=chain("tree_outputs"),
+        splits=splits,
+        leaf_entries=chain("leaf_entries", "leaf_values"),
+        leaf_values=chain("leaf_values"),
+        leaf_weights=chain("leaf_weights"),
+        set_starts=np.append(0, chain("set_starts", "set_bytes", skip=1)),
+        set_bytes=chain("set_bytes"),
+    )
+
+
+def spell_out(ensemble: Ensemble) -> Ensemble:
+    """The same trees, with a row of `leaf_values` for each leaf."""
+    entries, values = ensemble.leaf_entries, ensemble.leaf_values
+    if len(entries):  # row ~k, counting from the end, is the vote for k
+        values = np.vstack([values, np.eye(values.shape[1])[::-1]])[entries]
+    return ensemble._replace(leaf_entries=entries[:0], leaf_values=values)
 
 
 def ensemble_to_parts(ensemble: Ensemble) -> Parts:
@@ -69,12 +112,15 @@ def ensemble_from_parts(parts: Parts, n_features: int, n_outputs: int) -> Ensemb
         tree_starts=array_part(parts["tree_starts"], np.int64, n_trees + 1),
         tree_outputs=array_part(parts["tree_outputs"], np.int64, n_trees),
         splits=splits,
-        leaf_values=array_part(parts["leaf_values"], np.float64, len(splits) + n_trees, None),
+        leaf_entries=array_part(parts["leaf_entries"], np.int32, None),
+        leaf_values=array_part(parts["leaf_values"], np.float64, None, None),
         leaf_weights=array_part(parts["leaf_weights"], np.float32, len(splits) + n_trees),
         set_starts=array_part(parts["set_starts"], np.int64, None),
         set_bytes=array_part(parts["set_bytes"], np.uint8, None),
     )
-    width = ensemble.leaf_values.shape[1]
+    n_entries, width = ensemble.leaf_values.shape
+    require((len(ensemble.leaf_entries) or n_entries) == len(ensemble.leaf_weights))
+    require(_within(ensemble.leaf_entries.astype(np.int64) + width, n_entries + width))
     require(n_trees > 0 and width > 0 and _within(ensemble.tree_outputs, n_outputs - width + 1))
     require(_are_offsets(ensemble.tree_starts, len(splits), 0))
     require(_are_offsets(ensemble.set_starts, len(ensemble.set_bytes), 1))

@@ -75,6 +75,7 @@ def to_ensemble(batches: Sequence[GrownTrees], grid: Grid, baseline: np.ndarray)
         tree_starts=np.concatenate([[0], np.cumsum(n_splits)]),
         tree_outputs=np.arange(len(n_splits)) % len(baseline),
         splits=splits,
+        leaf_entries=np.empty(0, np.int32),
         leaf_values=values[:, None],
         leaf_weights=weights,
         set_starts=np.concatenate([[0], np.cumsum(set_sizes)]),

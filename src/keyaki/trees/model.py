@@ -9,7 +9,7 @@ from keyaki.base import Estimator
 from keyaki.store.checks import array_part
 from keyaki.store.container import Parts
 from keyaki.trees.ensemble import Ensemble, ensemble_from_parts, ensemble_to_parts
-from keyaki.trees.predictor import MOST_ROWS_TO_WALK, Predictor
+from keyaki.trees.predictor import FEW_ROWS, Predictor
 
 # Fills `out`, which has an entry for each row, from raw scores (n_outputs, n_rows padded).
 Finish = Callable[[np.ndarray, np.ndarray], object]
@@ -47,7 +47,7 @@ class TreeModel(Estimator):
     def _is_few_plain_rows(self, X: Any) -> bool:
         self._check_fitted()
         is_plain = type(X) is np.ndarray and X.dtype.kind in "fiub" and not self._encoder.schema.types
-        return is_plain and X.shape[1:] == (self._encoder.schema.n_columns,) and len(X) <= MOST_ROWS_TO_WALK
+        return is_plain and X.shape[1:] == (self._encoder.schema.n_columns,) and len(X) <= FEW_ROWS
 
     def _to_parts(self) -> Parts:
         trees = ensemble_to_parts(self._predictor.ensemble)

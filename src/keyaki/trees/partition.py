@@ -15,6 +15,7 @@ from keyaki._native.compile import inlined, inner
 from keyaki._native.memory import aligned_zeros
 from keyaki._native.vector import compress, count_true, full, lane_numbers, load, store, where
 from keyaki.table.bins import Bins
+from keyaki.table.ranks import first_at_least
 from keyaki.trees.split import BY_CATEGORY
 
 ACTIVE, IDLE = range(2)
@@ -75,22 +76,13 @@ def divide_rows(rows: np.ndarray, column: np.ndarray, scratch: PartitionScratch)
 
 
 @inner
-def _first_entry_from(bins: Bins, column: int, row: int) -> int:
-    low, high = bins.column_starts[column], bins.column_starts[column + 1]
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (middle + 1, high) if bins.column_rows[middle] < row else (low, middle)
-    return low
-
-
-@inner
 def _toggle_sparse_column(bins: Bins, column: int, chunk: int, out: np.ndarray) -> None:
     """Write a chunk of a sparse column into zeros, each bin XORed with the zero bin. A second call undoes it."""
     first_row, zero_bin = chunk * len(out), bins.columns[column].zero_bin
-    for entry in range(
-        _first_entry_from(bins, column, first_row), _first_entry_from(bins, column, first_row + len(out))
-    ):
-        out[bins.column_rows[entry] - first_row] ^= bins.column_bins[entry] ^ zero_bin
+    rows = bins.column_rows[: bins.column_starts[column + 1]]
+    first = first_at_least(rows, bins.column_starts[column], first_row)
+    for entry in range(first, first_at_least(rows, first, first_row + len(out))):
+        out[rows[entry] - first_row] ^= bins.column_bins[entry] ^ zero_bin
 
 
 @inner

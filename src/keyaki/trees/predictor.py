@@ -1,5 +1,6 @@
 """Raw scores for a table of any size, by whichever way suits the ensemble and the table."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
@@ -9,16 +10,19 @@ import numpy as np
 from keyaki._native.memory import aligned_zeros, round_up
 from keyaki._native.team import for_each, thread_count
 from keyaki.losses import LANES
-from keyaki.table.features import Features, gather
+from keyaki.table.features import Features, copy_rows
 from keyaki.table.grid import bin_rows
 from keyaki.trees.ensemble import Ensemble, select_trees
 from keyaki.trees.sieve import ROWS, Sieve, new_sieve_scratch, sift
 from keyaki.trees.sieve_making import make_sieve
-from keyaki.trees.walk import walk
+from keyaki.trees.walk import walk_few, walk_many
 
-MOST_ROWS_TO_WALK = 8
-_BATCH_BYTES = 2**22
-_STEPS_PER_THREAD = 2e7  # rows × splits that repay starting a thread
+FEW_ROWS = 8
+_ROWS_IN_STEP = 128
+_BATCH_BYTES, _BATCH_NANOSECONDS = 2**22, 1e8
+_NANOSECONDS_PER_THREAD = 3e5  # work that repays starting one
+
+Deliver = Callable[[slice, np.ndarray], object]
 
 
 class Predictor:
@@ -36,43 +40,69 @@ class Predictor:
 
     @cached_property
     def _compact(self) -> tuple[np.ndarray, Ensemble]:
-        """The features in use, and the ensemble renumbered to match."""
+        """The features to read, and the ensemble renumbered to match if that leaves out many."""
+        is_used = np.bincount(self.ensemble.splits["feature"]) > 0
+        if 2 * is_used.sum() >= len(is_used):
+            return np.arange(len(is_used)), self.ensemble
         splits = self.ensemble.splits.copy()
-        used, splits["feature"] = np.unique(splits["feature"], return_inverse=True)
-        return used, self.ensemble._replace(splits=splits)
+        splits["feature"] = (np.cumsum(is_used) - 1)[splits["feature"]]
+        return np.flatnonzero(is_used), self.ensemble._replace(splits=splits)
 
     def score_few(self, rows: np.ndarray) -> np.ndarray:
-        """`raw` for a plain matrix of at most MOST_ROWS_TO_WALK rows, with the least overhead."""
+        """`raw` for a plain matrix of at most FEW_ROWS rows, with the least overhead."""
         raw = np.zeros((len(self.ensemble.baseline), LANES))
-        walk(self.ensemble, np.array(rows.T, np.float64, order="C"), raw)
+        walk_few(self.ensemble, np.array(rows, np.float64, order="C"), raw)
         return raw
 
-    def score(self, features: Features, n_jobs: int | None, deliver: Callable[[slice, np.ndarray], object]) -> None:
+    def score(self, features: Features, n_jobs: int | None, deliver: Deliver) -> None:
         """Call `deliver(rows, raw)` for batches of rows, from several threads.
 
         raw: (n_outputs, the number of rows padded to a multiple of LANES).
         """
-        n_rows, n_outputs = features.shape[0], len(self.ensemble.baseline)
-        sieve = self._sieve if n_rows > MOST_ROWS_TO_WALK else None
-        row_bytes = 8 * n_outputs + (len(sieve.grid.columns) if sieve else 8 * len(self._compact[0]))
-        n_threads = thread_count(n_jobs, n_rows * (len(self.ensemble.leaf_values) + 50 * row_bytes) / _STEPS_PER_THREAD)
-        n_batches = round_up(max(1, -(-n_rows * row_bytes // _BATCH_BYTES)), n_threads)
-        batch = round_up(max(1, -(-n_rows // n_batches)), ROWS)
+        sieve = self._sieve if features.shape[0] > FEW_ROWS else None
+        if sieve is None:
+            self._walk(features, n_jobs, 1, lambda rows, raw, _: deliver(rows, raw))
+            return
 
-        def score_batch(start: int) -> None:
+        def sift_batch(rows: slice, raw: np.ndarray) -> None:
+            blocks = aligned_zeros((-(-raw.shape[1] // ROWS), len(sieve.grid.columns), ROWS), np.uint8)
+            bin_rows(sieve.grid, features, rows.start, rows.stop, blocks)
+            sift(sieve, blocks, new_sieve_scratch(sieve), raw)
+            deliver(rows, raw)
+
+        n_columns = len(sieve.grid.columns)
+        self._in_batches(features.shape[0], n_columns, len(sieve.steps) / 150 + n_columns, n_jobs, sift_batch)
+
+    def find_leaves(self, features: Features, n_jobs: int | None, deliver: Deliver) -> None:
+        """As `score`, but delivers the leaves, (n_trees, n_rows), numbered over all the trees."""
+        n_trees = len(self.ensemble.tree_outputs)
+        first_leaves = (self.ensemble.tree_starts[:-1] + np.arange(n_trees))[:, None]
+        self._walk(features, n_jobs, n_trees, lambda rows, _, nodes: deliver(rows, first_leaves + ~nodes))
+
+    def _walk(self, features: Features, n_jobs: int | None, n_kept: int, deliver: Callable[..., object]) -> None:
+        columns, ensemble = self._compact
+
+        def walk_batch(rows: slice, raw: np.ndarray) -> None:
+            values = copy_rows(features, columns, np.arange(rows.start, rows.stop))
+            nodes = np.empty((n_kept, len(values)), np.int32)
+            is_plain = not len(ensemble.set_bytes) and not np.isnan(values).any()
+            walk_many(ensemble, values, is_plain, np.empty(_ROWS_IN_STEP, np.uint32), nodes, raw)
+            deliver(rows, raw, nodes)
+
+        row_bytes, row_time = 8 * len(columns) + 12 * n_kept, len(columns) + 15 * len(ensemble.tree_outputs)
+        self._in_batches(features.shape[0], row_bytes, row_time, n_jobs, walk_batch)
+
+    def _in_batches(self, n_rows: int, row_bytes: int, row_nanoseconds: float, n_jobs: int | None, task: Deliver) -> None:
+        n_outputs, nanoseconds = len(self.ensemble.baseline), n_rows * row_nanoseconds
+        n_threads = thread_count(n_jobs, nanoseconds / _NANOSECONDS_PER_THREAD)
+        n_batches = max(1, n_rows * (row_bytes + 8 * n_outputs) / _BATCH_BYTES, nanoseconds / _BATCH_NANOSECONDS)
+        batch = round_up(max(1, math.ceil(n_rows / round_up(n_batches, n_threads))), ROWS)
+
+        def run_batch(start: int) -> None:
             stop = min(start + batch, n_rows)
-            n_blocks = -(-(stop - start) // ROWS)
-            raw = np.empty((n_outputs, round_up(stop - start, LANES)))
-            if sieve:
-                blocks = aligned_zeros((n_blocks, len(sieve.grid.columns), ROWS), np.uint8)
-                bin_rows(sieve.grid, features, start, stop, blocks)
-                sift(sieve, blocks, new_sieve_scratch(sieve), raw)
-            else:
-                used, ensemble = self._compact
-                walk(ensemble, gather(features, used, np.arange(start, stop)), raw)
-            deliver(slice(start, stop), raw)
+            task(slice(start, stop), np.empty((n_outputs, round_up(stop - start, LANES))))
 
-        for_each(range(0, n_rows, batch), score_batch, n_threads)
+        for_each(range(0, n_rows, batch), run_batch, n_threads)
 
     def score_in_stages(self, features: Features, trees_per_stage: int, n_jobs: int | None) -> Iterator[np.ndarray]:
         """`raw` for all rows after each stage. The same array is yielded every time."""

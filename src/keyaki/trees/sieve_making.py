@@ -5,7 +5,7 @@ import numpy as np
 from keyaki._native.compile import kernel
 from keyaki.table.edges import level_edges
 from keyaki.table.grid import MOST_BINS, make_grid
-from keyaki.trees.ensemble import BY_SET, MISSING_RIGHT, Ensemble
+from keyaki.trees.ensemble import BY_SET, MISSING_RIGHT, Ensemble, spell_out
 from keyaki.trees.sieve import BUNDLE, STEP, TEST, Sieve
 
 _MOST_LEAVES = 256
@@ -39,7 +39,7 @@ def make_sieve(ensemble: Ensemble, n_levels: dict[int, int]) -> Sieve | None:
     steps = np.zeros(len(splits), STEP)
     steps["bitmap"][~by_set] = numbers[: len(threshold_keys)]
     steps["bitmap"][by_set] = len(tests) + np.arange(len(set_flips))
-    return Sieve(grid, ensemble.baseline, tests, set_starts, set_tests, set_flips, *_bundle_trees(ensemble, steps))
+    return Sieve(grid, ensemble.baseline, tests, set_starts, set_tests, set_flips, *_bundle_trees(spell_out(ensemble), steps))
 
 
 def _key(column: np.ndarray, shift: np.ndarray, last_left: np.ndarray | int) -> np.ndarray:
