@@ -5,9 +5,12 @@ from typing import Any, NamedTuple
 
 from keyaki.base import Estimator
 from keyaki.boosting.estimators import GradientBoostingClassifier, GradientBoostingRegressor
+from keyaki.linear.logistic import LogisticRegression, LogisticRegressionCV
+from keyaki.linear.regressors import ElasticNet, ElasticNetCV, Lasso, LassoCV, LinearRegression, Ridge, RidgeCV
 from keyaki.neighbors.estimators import KNeighborsClassifier, KNeighborsRegressor
 from keyaki.store.container import ModelFileError, damaged, read_parts
 from keyaki.svm.estimators import SVC, SVR
+from keyaki.svm.linear_estimators import LinearSVC, LinearSVR
 
 
 class Method(NamedTuple):
@@ -17,6 +20,16 @@ class Method(NamedTuple):
 
 METHODS = {
     "boosting": Method(GradientBoostingClassifier, GradientBoostingRegressor),
+    "linear": Method(LogisticRegression, LinearRegression),
+    "logistic": Method(LogisticRegression, None),
+    "logistic-cv": Method(LogisticRegressionCV, None),
+    "ridge": Method(None, Ridge),
+    "ridge-cv": Method(None, RidgeCV),
+    "lasso": Method(None, Lasso),
+    "lasso-cv": Method(None, LassoCV),
+    "elastic-net": Method(None, ElasticNet),
+    "elastic-net-cv": Method(None, ElasticNetCV),
+    "linear-svm": Method(LinearSVC, LinearSVR),
     "knn": Method(KNeighborsClassifier, KNeighborsRegressor),
     "svm": Method(SVC, SVR),
 }

@@ -14,11 +14,15 @@ class Cholesky:
         balanced = matrix / self._roots
         balanced /= self._roots[:, None]
         balanced.flat[:: len(matrix) + 1] = 1.0 + jitter
-        self._lower, failure = lapack.dpotrf(balanced.T, lower=True, clean=False, overwrite_a=True)
+        self._lower, failure = lapack.dpotrf(balanced.T, lower=True, overwrite_a=True)
         self.is_sound = not failure
 
     def solve(self, vector: np.ndarray) -> np.ndarray:
         return lapack.dpotrs(self._lower, vector / self._roots, lower=True)[0] * self._is_used / self._roots
+
+    def inverse_root(self) -> np.ndarray:
+        """R such that R Rᵀ is the inverse of the matrix scaled to a unit diagonal."""
+        return lapack.dtrtri(self._lower, lower=True)[0].T
 
     def least_eigenvalue(self) -> float:
         """An estimate, for the matrix scaled to a unit diagonal."""

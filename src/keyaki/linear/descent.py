@@ -47,7 +47,8 @@ def _sweep_matrix(
         gain = 0.0
         for j in range(len(w)):
             value = _best_value(coordinates, j, w[j], slopes[j], hessian[j, j])
-            if move := value - w[j]:
+            move = value - w[j]
+            if move != 0:
                 w[j], row = value, hessian[j]
                 gain += (row[j] + coordinates.l2[j]) * move * move
                 for i in range(len(slopes)):
@@ -132,7 +133,8 @@ def _sweep_columns(
             i = rows.columns[entry]
             slope += rows.data[entry] * curvature[i] * (own[i] - mean[i] if is_coupled else own[i])
         value = _best_value(coordinates, j, w[j], slope, columns.diagonal[j])
-        if move := value - w[j]:
+        move = value - w[j]
+        if move != 0:
             w[j] = value
             gain += (columns.diagonal[j] + coordinates.l2[j]) * move * move
             for entry in entries(rows, columns.terms[j]):

@@ -127,7 +127,7 @@ class Design:
     def in_term_units(self, coefs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Weights and intercepts that give the same scores on the terms as they were, unscaled and uncentred."""
         weights = coefs[..., :-1] / self.scale
-        return weights, coefs[..., -1] * self.has_intercept - weights @ self.centre
+        return weights, coefs[..., -1] - weights @ self.centre
 
     def _vectors(self, coefs: np.ndarray) -> np.ndarray:
         vectors = self._zeros(len(coefs))

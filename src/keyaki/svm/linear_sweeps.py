@@ -144,7 +144,8 @@ def _pegasos_epoch(table: _Table, margins: Margins, state: _State, head_start: f
         intercept = numbers[_INTERCEPT] if table.frees_intercept else rate * table.bias * numbers[_DUAL_SUM]
         residual = margins.target[row] - rate * dot(table.rows, row, state.weights) - intercept
         # The subgradient, cut short where a full step would carry this row's score past its goal.
-        if dual := best_dual(margins, row, residual, 0.0, rate * (table.norms[row] + table.bias) + 1e-100):
+        dual = best_dual(margins, row, residual, 0.0, rate * (table.norms[row] + table.bias) + 1e-100)
+        if dual != 0:
             add_row(table.rows, row, dual, state.weights)
             numbers[_DUAL_SUM] += dual
             numbers[_INTERCEPT] += rate * table.bias * dual

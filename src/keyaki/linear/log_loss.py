@@ -1,0 +1,88 @@
+"""Log loss with any penalty: where to start, and the choice of solver."""
+
+from functools import cached_property
+
+import numpy as np
+
+from keyaki.linear.design import Design
+from keyaki.linear.newton import newton
+from keyaki.linear.objective import Penalty, SharedLoss, Solution, hessian, move_to
+from keyaki.linear.proximal import Proximal
+from keyaki.losses import BINARY_LOG, best_constant, log_loss_for
+from keyaki.table.target import Target
+
+_STRIDE = 11  # prime, so that it seldom falls in step with a pattern in the rows
+_FEWEST_CYCLES_TO_SAMPLE = 10**6
+_FEWEST_ROWS_PER_TERM = 5  # of each class, in the sample
+_MOST_COEFFICIENTS_WITH_ERRORS = 2000
+_UNPENALISED_TOL = 1e-8  # a rare level may hardly move the loss, yet its p-value will be read
+
+
+class LogLoss:
+    """Minimises Σ weight log loss + the penalty, for classes that all occur. `spread` is as for `LeastSquares`."""
+
+    def __init__(self, design: Design, target: Target, spread: np.ndarray, is_multinomial: bool) -> None:
+        self.design, self._target, self._spread, self._is_multinomial = design, target, spread, is_multinomial
+        self.n_outputs = target.n_classes if is_multinomial else 1
+        self._kind = log_loss_for(2 + is_multinomial)
+        self._loss = SharedLoss(self._kind, target.values, target.weight, self.n_outputs, design.n_jobs)
+
+    @cached_property
+    def _proximal(self) -> Proximal:
+        return Proximal(self.design, self._loss, self._spread)
+
+    @cached_property
+    def _amounts(self) -> np.ndarray:
+        return np.bincount(self._target.values, self._target.weight)
+
+    def start(self) -> np.ndarray:
+        coefs = np.zeros((self.n_outputs, self.design.n_terms + 1))
+        if self.design.has_intercept:
+            coefs[:, -1] = best_constant(self._kind, np.arange(len(self._amounts)), self._amounts, len(self._amounts))
+        return coefs
+
+    def gradient_at_start(self) -> np.ndarray:
+        move_to(self.design, self._loss, self.start())
+        return self.design.transposed(self._loss.gradient)[:, :-1]
+
+    def solve(self, penalty: Penalty, start: np.ndarray | None, tol: float, max_iter: int) -> Solution:
+        start = self._start_from_sample(penalty) if start is None else start
+        if penalty.l1:
+            solution = self._proximal.solve(penalty, start, tol, max_iter)
+        else:
+            tol = tol if penalty.l2 else min(tol, _UNPENALISED_TOL)
+            solution = newton(self.design, self._loss, penalty, start, tol, max_iter)
+        if self._is_multinomial:  # this changes no probability, so the loss stays where it is
+            solution.coefs[:, -1] -= solution.coefs[:, -1].mean()
+        return solution
+
+    def _start_from_sample(self, penalty: Penalty) -> np.ndarray:
+        """On a long table, a rough fit to some of the rows saves most of the passes over all."""
+        design, (labels, weight, n_classes), some = self.design, self._target, slice(None, None, _STRIDE)
+        if design.pass_cycles * self.n_outputs < _FEWEST_CYCLES_TO_SAMPLE or not design.is_dense:
+            return self.start()
+        if np.bincount(labels[some], minlength=n_classes).min() < _FEWEST_ROWS_PER_TERM * design.n_terms:
+            return self.start()
+        target = Target(labels[some], None if weight is None else weight[some], n_classes)
+        sample = LogLoss(design.take_rows(some), target, self._spread, self._is_multinomial)
+        least_l2 = 0.1 * self._amounts.sum() / design.n_rows * self._spread[:-1].min()  # the sample may be separable
+        weaker = Penalty(penalty.l1 / _STRIDE, max(penalty.l2 / _STRIDE, least_l2) or 1e-6)
+        coefs = sample.solve(weaker, None, 0.03, 20).coefs
+        return coefs if move_to(design, self._loss, coefs) < self._loss_at_start() else self.start()
+
+    def _loss_at_start(self) -> float:
+        amounts = self._amounts
+        shares = amounts / amounts.sum() if self.design.has_intercept else np.full(len(amounts), 1 / len(amounts))
+        return -amounts @ np.log(shares)
+
+    def losses(self, coefs: np.ndarray) -> tuple[float, float]:
+        """Without the penalty: at `coefs`, and at the start."""
+        return move_to(self.design, self._loss, coefs), self._loss_at_start()
+
+    def information(self, coefs: np.ndarray) -> np.ndarray | None:
+        """The loss's Hessian, with the first of several outputs held fixed. None if it is too large."""
+        if coefs.size > _MOST_COEFFICIENTS_WITH_ERRORS:
+            return None
+        move_to(self.design, self._loss, coefs)
+        first = 0 if self._kind == BINARY_LOG else coefs.shape[1]
+        return hessian(self._loss, self.design.gram)[first:, first:]
