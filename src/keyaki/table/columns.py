@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 EXACT_INTEGERS = 2**53  # float64 holds every integer up to here
-_TRUTH_VALUES = {"true": 1, "false": 0}
+_TRUTH_VALUES = {"true": 1, "false": 0, "yes": 1, "no": 0}
 
 
 class Numbers(NamedTuple):
