@@ -52,13 +52,14 @@ class Encoder:
             "n_columns": self.schema.n_columns,
             "names": self.schema.names,
             "types": {position: _to_parts(kind) for position, kind in self.schema.types.items()},
+            "conventions": self.schema.conventions,
             "derived": [_to_parts(column) for column in self.derived],
         }
 
     @classmethod
     def from_parts(cls, parts: Parts) -> Self:
         types = {position: _from_parts(kind) for position, kind in parts["types"].items()}
-        schema = Schema(parts["n_columns"], parts["names"], types)
+        schema = Schema(parts["n_columns"], parts["names"], types, parts.get("conventions", {}))
         encoder = cls(schema, [_from_parts(column) for column in parts["derived"]])
         _check_schema(schema)
         for column in encoder.derived:
@@ -85,6 +86,7 @@ def _check_schema(schema: Schema) -> None:
     if schema.names is not None:
         require(len(set(schema.names)) == len(schema.names) == schema.n_columns)
         require({type(name) for name in schema.names} == {str})
+    require(all(type(text) is str for pair in schema.conventions.items() for text in pair))
     for position, kind in schema.types.items():
         require(type(position) is int and 0 <= position < schema.n_columns)
         if isinstance(kind, CategoryType):

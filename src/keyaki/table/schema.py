@@ -4,7 +4,7 @@ import contextlib
 import datetime as dt
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import repeat
 from typing import Any
@@ -117,6 +117,7 @@ class Schema:
     n_columns: int
     names: list[str] | None
     types: dict[int, ColumnType]  # by position, for every column that is not a plain number
+    conventions: dict[str, str] = field(default_factory=dict)  # how the training file wrote numbers and dates
 
     @property
     def text_columns(self) -> list[str]:
