@@ -2,7 +2,7 @@
 
 from keyaki.boosting.estimators import GradientBoostingClassifier, GradientBoostingRegressor
 from keyaki.catalog import load
-from keyaki.files.read import read_table
+from keyaki.files.read import read_libsvm, read_table
 from keyaki.store.container import ModelFileError
 
 __all__ = [
@@ -10,5 +10,6 @@ __all__ = [
     "GradientBoostingRegressor",
     "ModelFileError",
     "load",
+    "read_libsvm",
     "read_table",
 ]

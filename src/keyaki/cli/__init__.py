@@ -5,6 +5,7 @@ import sys
 import typer
 
 from keyaki.cli.fit import fit
+from keyaki.cli.inspect import inspect
 from keyaki.cli.predict import predict
 from keyaki.cli.terminal import say
 from keyaki.cli.warmup import warmup
@@ -16,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in fit, predict, warmup:
+for command in inspect, fit, predict, warmup:
     app.command()(command)
 
 

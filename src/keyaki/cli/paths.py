@@ -1,12 +1,26 @@
 """Checks on an output path, made before any work is done."""
 
+import contextlib
+import os
+import sys
 from pathlib import Path
+
+from keyaki.files.options import STANDARD_STREAM
 
 
 def check_output(output: Path, *inputs: Path) -> None:
+    if str(output) == STANDARD_STREAM:
+        raise ValueError("This cannot go to standard output. Give --output the name of a file.")
     if output.is_dir():
         raise ValueError(f"{output} is a folder. Give --output the name of a file.")
     if not output.parent.is_dir():
         raise ValueError(f"The folder {output.parent} does not exist. Create it, or choose another --output.")
-    if output.is_file() and any(path.exists() and output.samefile(path) for path in inputs):
+    if output.is_file() and any(_is_same(output, path) for path in inputs):
         raise ValueError(f"{output} is also an input, and would be overwritten. Choose another --output.")
+
+
+def _is_same(output: Path, path: Path) -> bool:
+    with contextlib.suppress(OSError):  # an input that cannot be opened is reported when it is read
+        status = os.fstat(sys.stdin.fileno()) if str(path) == STANDARD_STREAM else path.stat()
+        return os.path.samestat(output.stat(), status)
+    return False

@@ -1,31 +1,81 @@
 """`keyaki predict`."""
 
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from keyaki._messages import listing
 from keyaki.catalog import load
 from keyaki.cli.paths import check_output
+from keyaki.cli.reading import reads_table, say_remarks
 from keyaki.cli.terminal import say
-from keyaki.files.read import read_table
-from keyaki.files.write import write_table
+from keyaki.files.options import STANDARD_STREAM, Options, display_name
 
-
-def predict(
-    model_file: Annotated[Path, typer.Argument(metavar="MODEL", help="A saved model.")],
-    file: Annotated[Path, typer.Argument(help="A table with the columns that the model was trained on.")],
-    output: Annotated[Path, typer.Option(help="Where to write the predictions.")] = Path("predictions.csv"),
-) -> None:
-    """Write a prediction, and a probability for each class, for every row in order."""
+if TYPE_CHECKING:
     import polars as pl
 
-    check_output(output, model_file, file)
+_MOST_OUTPUT_CELLS = 2**21  # at a time, however many classes there are
+
+
+@reads_table
+def predict(
+    model_file: Annotated[Path, typer.Argument(metavar="MODEL", help="A saved model.")],
+    file: Annotated[Path, typer.Argument(help="A table with the model's columns, or - for standard input.")],
+    output: Annotated[
+        Path, typer.Option(help="A .csv, .tsv, .xlsx or .parquet file, or - for standard output.")
+    ] = Path("predictions.csv"),
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="A column to copy to the output. May be repeated.")
+    ] = None,
+    *,
+    options: Options,
+) -> None:
+    """Write a prediction, and a probability for each class, for every row in order."""
+    from keyaki.files.stream import Stream
+    from keyaki.files.write import write_table
+
+    if not (is_piped := str(output) == STANDARD_STREAM):
+        check_output(output, model_file, file)
     model = load(model_file)
-    frame = read_table(file, text_columns=model._encoder.schema.text_columns)
-    columns = {"prediction": model.predict(frame).tolist()}
+    stream, n_rows = Stream(file, options, model._encoder.schema, keep or ()), 0
+    step = max(_MOST_OUTPUT_CELLS // len(getattr(model, "classes_", [None])), 1)
+
+    def frames() -> Iterator[pl.DataFrame]:
+        nonlocal n_rows
+        with closing(iter(stream)) as parts:
+            for features, kept in parts:
+                for start in range(0, features.shape[0], step):
+                    yield _predictions(model, features[start : start + step], kept[start : start + step])
+                n_rows += features.shape[0]
+        if not n_rows:
+            raise ValueError(f"{display_name(file)} has a header but no rows. Give it rows to predict.")
+
+    write_table(frames(), output)
+    say_remarks(stream.remarks, sys.stderr if is_piped else None)
+    if not is_piped:
+        say(f"Wrote {n_rows:,} prediction{'s' * (n_rows != 1)} to {output}")
+
+
+def _predictions(model: Any, features: Any, kept: pl.DataFrame) -> pl.DataFrame:
+    import polars as pl
+
+    from keyaki.files.header import make_distinct
+
+    predicted = model.predict(features)
+    if predicted.dtype == object:  # labels of mixed types must get one type, and the same in every batch
+        labels = model.classes_.tolist()
+        places = {label: place for place, label in enumerate(labels)}
+        predicted = pl.Series(labels, strict=False).gather([places[label] for label in predicted.tolist()])
+    columns = {"prediction": predicted}
     if hasattr(model, "predict_proba"):
-        names = (f"probability_{label}" for label in model.classes_)
-        columns |= dict(zip(names, model.predict_proba(frame).T, strict=True))
-    write_table(pl.DataFrame(columns, strict=False), output)
-    say(f"Wrote {frame.height:,} predictions to {output}")
+        names = make_distinct([f"probability_{label}" for label in model.classes_])
+        columns |= dict(zip(names, model.predict_proba(features).T, strict=True))
+    if clashes := [name for name in kept.columns if name in columns]:
+        raise ValueError(f"--keep has {listing(clashes)}, which the output has already. Rename it in the table.")
+    return pl.DataFrame(kept.to_dict() | columns)

@@ -1,58 +1,109 @@
-"""Reading a CSV or Parquet file into a frame."""
+"""The public way to read a table."""
 
 from __future__ import annotations
 
-import contextlib
 import os
-from collections.abc import Collection
-from pathlib import Path
-from typing import TYPE_CHECKING
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
-from keyaki.table.schema import has_stray_words
+from keyaki.files.limits import MOST_COLUMNS, MOST_EMPTY_CELLS
+from keyaki.files.options import Options
 
 if TYPE_CHECKING:
+    import numpy as np
     import polars as pl
 
-_MISSING_NUMBERS = ["", "NA", "N/A", "NaN", "nan", "null", "NULL"]
+    from keyaki.files.source import Remark
 
 
-def read_table(path: str | os.PathLike[str], *, text_columns: Collection[str] = ()) -> pl.DataFrame:
-    """A polars frame from a Parquet file, or from a UTF-8 CSV file with one header line.
+def read_table(
+    path: str | os.PathLike[str],
+    *,
+    model: Any = None,
+    sheet: str | int | None = None,
+    encoding: str | None = None,
+    separator: str | None = None,
+    header: int | None = None,
+    decimal: str | None = None,
+    date_order: str | None = None,
+    missing: Sequence[str] = (),
+    text: Sequence[str] = (),
+) -> pl.DataFrame:
+    """A polars frame from delimited text, xlsx, Parquet, JSON Lines or LIBSVM, gzipped or not.
 
-    A CSV column's type is decided from all its rows, except that `text_columns` stay as they are written.
+    >>> frame = read_table("sales.csv")
+    >>> model.predict(read_table("new.xlsx", model=model))
+
+    Raises `ValueError` where two readings would give different values, naming the option that settles it.
+    Warns when it leaves out a row that is not empty, such as a closing total.
+
+    Parameters
+    ----------
+    path : str or path
+        The file, or "-" for standard input. Its content decides the format.
+    model : fitted estimator, optional
+        Give only this model's columns, typed and spelt as in its training, as `keyaki predict` reads them.
+    sheet : str or int, optional
+        A workbook's sheet, by name or counting from 1. By default, the first visible one with content.
+    encoding : str, optional
+        Any of Python's codecs. UTF-8, UTF-16, Shift_JIS and Windows-1252 need no naming.
+    separator : str, optional
+        One character. Comma, semicolon, tab and bar need no naming.
+    header : int, optional
+        The line that holds the names, counting from 1, or 0 if there is none.
+    decimal : "point" or "comma", optional
+        The decimal mark.
+    date_order : "dmy", "mdy" or "ymd", optional
+        How to read a date such as 01/02/03.
+    missing : list of str
+        Further spellings of a missing value, such as "unknown" or "-999".
+    text : list of str
+        Columns to leave exactly as they are written.
     """
     import polars as pl
 
-    with Path(path).open("rb") as file:
-        is_parquet = file.read(4) == b"PAR1"
-        file.seek(0)
-        try:
-            if is_parquet:
-                return pl.read_parquet(file)
-            frame = pl.read_csv(file, infer_schema=False)
-        except pl.exceptions.NoDataError:
-            raise ValueError(f"{path} is empty. Give a table with a header line and rows.") from None
-        except pl.exceptions.PolarsError as error:
-            raise ValueError(f"{path} cannot be read as a table: {str(error).splitlines()[0]}") from None
-    return frame.with_columns(_typed(column) for column in frame if column.name not in text_columns)
+    from keyaki.files.stream import Stream
+    from keyaki.files.whole import read_whole
+
+    options = Options(sheet, encoding, separator, header, decimal, date_order, missing, text)
+    if model is not None:
+        model._check_fitted()
+        stream = Stream(path, options, model._encoder.schema)
+        parts = [part.features for part in stream]
+        _warn(path, stream.remarks)
+        frames = [part if isinstance(part, pl.DataFrame) else _dense(path, part, 1) for part in parts]
+        return pl.concat(frames, how="vertical_relaxed")
+    reading = read_whole(path, options)
+    _warn(path, reading.remarks)
+    if reading.sparse is None:
+        return reading.frame
+    return reading.frame.hstack(_dense(path, reading.sparse, int(reading.conventions["first_index"])))
 
 
-def _typed(text: pl.Series) -> pl.Series:
+def read_libsvm(path: str | os.PathLike[str]) -> tuple[Any, np.ndarray]:
+    """The features of a LIBSVM file as a SciPy CSR matrix, and its labels.
+
+    The first column is index 1, unless the file uses index 0.
+    """
+    from keyaki.files.whole import read_whole
+
+    reading = read_whole(path, Options())
+    if reading.sparse is None:
+        raise ValueError(f"{path} is {reading.description}, not LIBSVM. Use read_table.")
+    return reading.sparse, reading.frame.to_series().to_numpy()
+
+
+def _warn(path: str | os.PathLike[str], remarks: Iterable[Remark]) -> None:
+    for remark in remarks:
+        if remark.is_caution:
+            warnings.warn(f"{path}: {remark.text}", stacklevel=3)
+
+
+def _dense(path: str | os.PathLike[str], matrix: Any, first_index: int) -> pl.DataFrame:
     import polars as pl
 
-    values = text.replace(_MISSING_NUMBERS, [None] * len(_MISSING_NUMBERS))
-    if values.str.contains(r"^0\d+$").any():
-        return text
-    for dtype in pl.Int64, pl.Float64:
-        if (numbers := values.cast(dtype, strict=False)).null_count() == values.null_count():
-            return numbers
-    words = values.filter(numbers.is_null()).drop_nulls()
-    if has_stray_words(numbers.drop_nulls().n_unique(), words.n_unique()):
-        line = (values == words[0]).arg_true()[0] + 2
-        raise ValueError(
-            f"Column {text.name!r} holds numbers but has {words[0]!r} on line {line}. Correct or empty it."
-        )
-    for pattern in "%Y-%m-%d", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f":
-        with contextlib.suppress(pl.exceptions.PolarsError):
-            return values.str.to_datetime(pattern) if "%H" in pattern else values.str.to_date(pattern)
-    return text
+    n_rows, n_columns = matrix.shape
+    if n_columns > MOST_COLUMNS or n_rows * n_columns > max(MOST_EMPTY_CELLS, 20 * matrix.nnz):
+        raise ValueError(f"{path} is too sparse for a frame, at {n_rows:,} × {n_columns:,}. Use keyaki.read_libsvm.")
+    return pl.from_numpy(matrix.toarray(order="F"), [str(first_index + j) for j in range(n_columns)], orient="row")

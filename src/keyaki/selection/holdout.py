@@ -39,7 +39,7 @@ def score_on_holdout(estimator: Any, X: Any, y: np.ndarray) -> Holdout | None:
         predicted = model.predict(X_held)
         scores = {
             "RMSE": both(metrics.root_mean_squared_error, predicted, seen.mean()),
-            "MAE": both(metrics.mean_absolute_error, predicted, seen.mean()),
+            "MAE": both(metrics.mean_absolute_error, predicted, np.median(seen)),
         }
     else:
         shares = np.bincount(seen) / len(seen)

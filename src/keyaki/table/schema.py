@@ -119,12 +119,6 @@ class Schema:
     types: dict[int, ColumnType]  # by position, for every column that is not a plain number
     conventions: dict[str, str] = field(default_factory=dict)  # how the training file wrote numbers and dates
 
-    @property
-    def text_columns(self) -> list[str]:
-        """The named columns whose categories are text. A file reader must leave them as they are written."""
-        is_text = {j for j, kind in self.types.items() if isinstance(kind, CategoryType) and kind.is_text}
-        return [name for j, name in enumerate(self.names or []) if j in is_text]
-
     def encode(self, table: Table, owner: str) -> Features:
         """The features of a table with this schema's columns. `owner` names the estimator in errors."""
         positions = self._find_columns(table, owner)

@@ -1,0 +1,77 @@
+"""From the rows of a header to one name for each column."""
+
+import re
+import unicodedata
+from collections import Counter
+
+from keyaki.files.numbers import UNITS
+from keyaki.files.source import Row
+from keyaki.files.words import PADDING
+
+MADE_UP_NAME = re.compile(r"column_\d+")
+_UNIT_WORDS = "s h d t K V A W Hz Pa hPa kPa ppm ppb deg year years yr days count unit units 千円 万円 百万円 千人 単位"
+_UNITS = {*UNITS, *_UNIT_WORDS.split(), "-"}
+
+
+def is_units(row: Row) -> bool:
+    cells = [unicodedata.normalize("NFKC", cell).strip() for cell in row.filled]
+    are_units = [cell[:1] in "([" or set(cell.split("/")) <= _UNITS for cell in cells]
+    return sum(are_units) * 2 > len(cells)
+
+
+def name_columns(header: list[Row], above: list[Row], length: int, first_used: int) -> tuple[list[str], set[str]]:
+    """Distinct names, and those among them that had to be made up.
+
+    A column takes its lowest name that is not a unit. Where that is empty or shared, the rows over it help,
+    those `above` the header included. Made-up names count from the column at `first_used`.
+    """
+    if len(header) > 1:
+        upper = _positions(header[0]) if _are_distinct(header[0]) else None
+        header = [header[0], *(row for row in header[1:] if not _adds_nothing(row, upper))]
+    names = [""] * length
+    for row in reversed(above + header):
+        cells = [_clean(cell) for cell in row.cells[:length]] + [""] * (length - len(row.cells))
+        counts, group = Counter(names), ""
+        for j, (name, cell) in enumerate(zip(names, cells, strict=True)):
+            group = cell or group  # a group's name stands only over its first column
+            if not name:
+                names[j] = cell
+            elif counts[name] > 1 and group != name:
+                names[j] = f"{group} {name}".strip()
+    made_up = [f"column_{j - first_used + 1}" if j >= first_used else "margin" for j in range(length)]
+    distinct = make_distinct([name or other for name, other in zip(names, made_up, strict=True)])
+    return distinct, {name for name, given in zip(distinct, names, strict=True) if not given}
+
+
+def _positions(row: Row) -> set[int]:
+    return {j for j, cell in enumerate(row.cells) if cell.strip()}
+
+
+def _are_distinct(row: Row) -> bool:
+    return len(set(filled := row.filled)) == len(filled)
+
+
+def _adds_nothing(row: Row, named: set[int] | None) -> bool:
+    """Whether the row holds units or the like, under columns that have names of their own already."""
+    if named is None or not _positions(row) <= named:
+        return False
+    return is_units(row) or _positions(row) != named or not _are_distinct(row)
+
+
+def _clean(cell: str) -> str:
+    return re.sub(r"\s*[\r\n]\s*", " ", unicodedata.normalize("NFC", cell).strip(PADDING))
+
+
+def make_distinct(names: list[str]) -> list[str]:
+    """A repeated name gets _2, _3 and so on."""
+    taken, last_numbers, distinct = set(names), dict[str, int](), []
+    for name in names:
+        new = name
+        if name in last_numbers:
+            while new in taken:
+                last_numbers[name] += 1
+                new = f"{name}_{last_numbers[name]}"
+            taken.add(new)
+        last_numbers.setdefault(name, 1)
+        distinct.append(new)
+    return distinct

@@ -1,0 +1,33 @@
+"""Sizes past which a file is refused. docs/files.md states them."""
+
+MOST_COLUMNS = 100_000
+MOST_CELL_CHARACTERS = 1_000_000
+MOST_LINE_BYTES = 32 * 2**20
+MOST_LIBSVM_INDEX = 10_000_000
+MOST_EMPTY_CELLS = 20_000_000  # in a sheet, or in a LIBSVM file that is made dense: each takes memory
+_ALWAYS_UNPACKED = 256 * 2**20
+_MOST_PACKING = 250
+
+
+def check_columns(n_columns: int) -> None:
+    if n_columns > MOST_COLUMNS:
+        raise ValueError(
+            f"The table has {n_columns:,} columns, past the limit of {MOST_COLUMNS:,}. "
+            "Keep fewer, or save a sparse table in LIBSVM format."
+        )
+
+
+def check_cell(n_characters: int, place: str) -> None:
+    if n_characters > MOST_CELL_CHARACTERS:
+        raise ValueError(
+            f"A cell on {place} is past the limit of {MOST_CELL_CHARACTERS:,} characters. "
+            "Shorten it, or close the quotation mark that opens it."
+        )
+
+
+def check_unpacked(n_unpacked: int, n_packed: int) -> None:
+    if n_unpacked > max(_ALWAYS_UNPACKED, _MOST_PACKING * n_packed):
+        raise ValueError(
+            f"It unpacks to more than {_ALWAYS_UNPACKED >> 20} MiB and more than {_MOST_PACKING} times its size, "
+            "which is the limit. If you trust it, save it as plain CSV."
+        )

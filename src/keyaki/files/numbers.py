@@ -1,0 +1,88 @@
+"""Numbers as people write them: 1,234.5 and 1.234,5, $12, 12%, １２, ▲12 and (12), 12 kg."""
+
+import re
+from functools import cache
+
+import polars as pl
+
+from keyaki.files.words import narrow, per_level, spread
+
+_CURRENCIES = ["US$", "R$", "USD", "EUR", "JPY", "GBP", "CHF", *"$€£¥₩₹\\"]  # Shift_JIS has ¥ where \ is
+_MEASURES = "mm cm km m2 m3 m mg kg g ml mL L kWh kW °C °F kcal lb lbs ms min 時間 か月 ヶ月"
+UNITS = sorted([*_CURRENCIES, *_MEASURES.split(), *"%円人件個歳才回台本枚点名年日分秒度"], key=len, reverse=True)
+_MINUSES = "−–‐▲△"
+_SPACES = " \u00a0\u202f"
+_THOUSANDS = {".": f",'’{_SPACES}", ",": f".'’{_SPACES}"}  # by decimal mark
+_CODE = r"^\s*([0０][0-9０-９]+|[0-9]{20,}|9[3-9][0-9]{17})\s*$"  # zero-padded, or too long for an integer
+
+
+def _either(words: list[str]) -> str:
+    return "|".join(re.sub(r"[$\\]", r"\\\g<0>", word) for word in words)
+
+
+@cache
+def pattern(mark: str, units: tuple[str, ...] = tuple(UNITS)) -> str:
+    """The form of a number with this decimal mark and any of these units, for Python's regexes and polars'."""
+    gap = f"[{_THOUSANDS[mark]}]"
+    whole = f"[0-9]+|[1-9][0-9]{{0,2}}(?:{gap}[0-9]{{3}})+"
+    if mark == ".":
+        whole += "|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}"  # India's lakhs and crores
+    number = f"(?:(?:{whole})(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][-+]?[0-9]+)?"
+    sign = f"(?:[-+{_MINUSES}] ?)?"
+    before = f"(?:(?:{_either([unit for unit in units if unit in _CURRENCIES])}) ?)?"
+    after = f"(?:[{_SPACES}]?(?:{_either(list(units))}))?"
+    return rf"^ *(?:{sign}{before}{sign}{number}{after}|{before}\({before}{number}{after}\)|[-+]?(?i:inf|infinity)) *$"
+
+
+def are_numbers(text: pl.Series) -> pl.Series:
+    """Which cells are numbers under one decimal mark or the other. Slow, so meant for samples."""
+    text = narrow(text)
+    return text.str.contains(pattern(".")) | text.str.contains(pattern(","))
+
+
+def are_codes(text: pl.Series) -> pl.Series:
+    return text.str.contains(_CODE)
+
+
+def count_marks(text: pl.Series) -> tuple[dict[str, int], pl.Series]:
+    """How many cells make sense with one decimal mark only, and the cells that either would read, differently."""
+    text = narrow(text.filter(text.str.contains("[.,．，]")))
+    by_point, by_comma = text.str.contains(pattern(".")), text.str.contains(pattern(","))
+    counts = {".": int((by_point & ~by_comma).sum()), ",": int((by_comma & ~by_point).sum())}
+    return {mark: count for mark, count in counts.items() if count}, text.filter(by_point & by_comma)
+
+
+def read_numbers(text: pl.Series, mark: str) -> pl.Series:
+    """Integers if all are written so, else floats. Null for other cells, and for those in another unit."""
+    sample = narrow(spread(text))
+    unit = _commonest_unit(sample)
+    if unit == "%" and sample.str.ends_with("%").sum() * 2 < are_numbers(sample).sum():
+        unit = ""
+    return per_level(text, lambda cells: _read(cells, mark, unit))
+
+
+def _commonest_unit(text: pl.Series) -> str:
+    units = text.filter(are_numbers(text)).str.extract(f"({_either(UNITS)})").drop_nulls()
+    return units.mode().sort()[0] if len(units) else ""
+
+
+def _read(text: pl.Series, mark: str, unit: str) -> pl.Series:
+    bare = _bare(text, mark, unit)
+    if len(rows := (bare.is_null() & text.is_not_null()).arg_true()):
+        rest = narrow(text.gather(rows))
+        bare = bare.scatter(rows, _bare(rest, mark, unit or _commonest_unit(spread(rest)).strip("%")))
+    if spread(bare).cast(pl.Int64, strict=False).has_nulls():
+        return bare.cast(pl.Float64, strict=False)
+    whole = bare.cast(pl.Int64, strict=False)
+    return whole if whole.null_count() == bare.null_count() else bare.cast(pl.Float64, strict=False)
+
+
+def _bare(text: pl.Series, mark: str, unit: str) -> pl.Series:
+    """The cells that are numbers, spelt as a program would."""
+    is_number = text.str.contains(pattern(mark, (unit,)))
+    if unit == "%":  # a bare 12 among percentages might be 12% or 1200%
+        is_number &= text.str.contains(r"%|^ *0[.,]?0* *$")
+    changes = dict.fromkeys(f"{_THOUSANDS[mark]})", "") | dict.fromkeys(f"{_MINUSES}(", "-") | {mark: "."}
+    if unit:
+        changes[unit] = "e-2" if unit == "%" else ""  # not a division, which would round twice
+    return (text if is_number.all() else text.set(~is_number.fill_null(False), None)).str.replace_many(changes)

@@ -1,0 +1,112 @@
+"""Parquet and JSON Lines, which name their own columns and need no layout."""
+
+import json
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+import polars as pl
+
+from keyaki.files.header import make_distinct
+from keyaki.files.limits import check_cell, check_columns, check_unpacked
+from keyaki.files.records import read_line
+from keyaki.files.source import Batch, PlainColumns, Remark, Source
+from keyaki.files.words import match_names
+
+BATCH_CELLS = 2**22
+BLOCK_BYTES = 8 * 2**20
+
+
+class Parquet(Source):
+    description, place, is_typed = "Parquet", "row", True
+
+    def __init__(self, path: Path) -> None:
+        self._rows = pl.scan_parquet(path.resolve(), glob=False, hive_partitioning=False)
+        self.names = self._rows.collect_schema().names()
+        check_columns(len(self.names))
+        self._n_rows = self._rows.select(pl.len()).collect().item()
+        check_unpacked(self._n_rows * len(self.names), path.stat().st_size)
+
+    def batches(self, plain: PlainColumns) -> Iterator[Batch]:
+        step = max(BATCH_CELLS // max(len(self.names), 1), 1000)
+        for start in range(0, max(self._n_rows, 1), step):
+            cells = self._rows.slice(start, step).collect()
+            yield Batch(cells, range(start + 1, start + 1 + cells.height))
+
+
+class JsonLines(Source):
+    """A nested object's fields become columns such as `address.city`. All cells become text, as types may be mixed."""
+
+    def __init__(self, path: Path, start: int, encoding: str, expected: Collection[str]) -> None:
+        self._path, self._start, self.description = path, start, f"JSON Lines in {encoding}"
+        names: dict[str, None] = {}
+        self._only_batch = None
+        for number, batch in enumerate(self._parse_blocks()):
+            names |= dict.fromkeys(batch.cells.columns)
+            check_columns(len(names))
+            self._only_batch = None if number else batch
+        self.names = list(names)
+        # A record leaves out what it lacks, and one record alone must give what it gives among others.
+        found = match_names(list(expected), self.names)
+        absent = [name for name in expected if name not in found] if found else []
+        self.names += absent
+        self.opening_remarks = {Remark(f"No record has {name!r}, so it counts as missing", True): [] for name in absent}
+
+    def batches(self, plain: PlainColumns) -> Iterator[Batch]:
+        for cells, lines, _ in [self._only_batch] if self._only_batch else self._parse_blocks():
+            columns, nothing = cells.to_dict(), pl.Series(dtype=pl.String).clear(cells.height)
+            yield Batch(pl.DataFrame({name: columns.get(name, nothing) for name in self.names}), lines)
+
+    def _parse_blocks(self) -> Iterator[Batch]:
+        line = 1
+        with self._path.open("rb") as file:
+            file.seek(self._start)
+            while data := file.read(BLOCK_BYTES) + read_line(file):
+                lines = [number for number, text in enumerate(data.split(b"\n"), line) if text.strip()]
+                if lines:
+                    yield Batch(_parse(data, line, lines), lines)
+                line += data.count(b"\n")
+
+
+def _parse(data: bytes, first_line: int, lines: list[int]) -> pl.DataFrame:
+    try:
+        frame = pl.read_ndjson(data, infer_schema_length=None)
+    except pl.exceptions.PolarsError:
+        frame = pl.read_ndjson(data, schema=dict.fromkeys(_keys(data, first_line), pl.String))
+    check_columns(frame.width)
+    if frame.height != len(lines):
+        _keys(data, first_line)
+    columns = [flat for column in frame for flat in _flatten(column)]
+    for column in columns:
+        if column.count():
+            row = (lengths := column.str.len_chars()).arg_max() or 0
+            check_cell(lengths[row], f"line {lines[row]}")
+    return pl.DataFrame(dict(zip(make_distinct([column.name for column in columns]), columns, strict=True)))
+
+
+def _keys(data: bytes, first_line: int) -> list[str]:
+    """The slow way, which finds the line at fault."""
+    keys: dict[str, object] = {}
+    for number, line in enumerate(data.decode().split("\n"), first_line):
+        try:
+            keys |= {**json.loads(line.strip() or "{}")}
+        except (ValueError, TypeError, RecursionError):
+            raise ValueError(f"Line {number} is not a JSON object. JSON Lines has one whole object a line.") from None
+    return list(keys)
+
+
+def _flatten(column: pl.Series) -> Iterator[pl.Series]:
+    if column.dtype == pl.Struct:
+        for field in column.struct.unnest():
+            yield from _flatten(field.alias(f"{column.name}.{field.name}"))
+    else:
+        yield as_text(column)
+
+
+def as_text(column: pl.Series) -> pl.Series:
+    """Any column as text, with lists as JSON."""
+    if column.dtype.is_nested():
+        text = column.to_frame("v").to_struct().struct.json_encode().str.slice(5).str.head(-1)
+        return text.set(column.is_null(), None).alias(column.name)
+    if column.dtype in (pl.Duration, pl.Binary):
+        return column.dt.to_string() if column.dtype == pl.Duration else column.bin.encode("hex")
+    return column.cast(pl.String)
