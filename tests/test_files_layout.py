@@ -268,7 +268,7 @@ def test_workbook_with_a_title_merged_cells_and_a_total(read):
     assert "closing total: '総計 8.5 18' (row 9)" in said(reading)
     for sheet in "other", 3, "3":
         assert read(content, sheet=sheet).frame.rows() == [("g", 1.234), ("g", 2.345)]
-    with pytest.raises(ValueError, match="no sheet 'others'. Did you mean 'other'"):
+    with pytest.raises(ValueError, match=r"no sheet 'others'\. Did you mean 'other'"):
         read(content, sheet="others")
 
 

@@ -43,9 +43,10 @@ class Conventions:
         return settled | {"separator": self._source.separator or ""}
 
     def take_marks(self, plain: PlainColumns) -> None:
-        if plain.mark:
+        floats = [name for name, dtype in plain.dtypes.items() if dtype == pl.Float64]
+        if plain.mark and (written := [name for name in floats if name not in self._source.float_columns]):
             self._plain_marks = {plain.mark}
-            self.marks |= {name: plain.mark for name, dtype in plain.dtypes.items() if dtype == pl.Float64}
+            self.marks |= dict.fromkeys(written, plain.mark)
 
     def decimal_mark(self, text: pl.Series) -> str:
         if text.name not in self.marks:
@@ -59,8 +60,8 @@ class Conventions:
         return self.marks[text.name]
 
     def _settle_mark(self, text: pl.Series, example: str) -> str:
-        if "." in example and self._source.separator is None:
-            return "."  # a number that a workbook or JSON held as one
+        if "." in example and text.name in self._source.float_columns:
+            return "."
         shown = self._shown(_marks_shown, text.name, set(_MARK_NAMES), self._plain_marks)
         if len(shown) == 1:
             return shown.pop()
@@ -109,9 +110,10 @@ class Conventions:
         """The choices that the rest of this column shows, or failing that, the other columns."""
         if find not in self._surveyed:
             by_column: dict[str, set[str]] = {}
+            silent = {*self._options.text, *self._source.float_columns}
             for frame in self._survey():
                 for column in frame:
-                    if column.name not in self._options.text and not by_column.get(column.name):
+                    if column.name not in silent and not by_column.get(column.name):
                         by_column[column.name] = find(column)
             self._surveyed[find] = by_column
         by_column = self._surveyed[find]

@@ -20,6 +20,7 @@ from keyaki.files.source import Batch, PlainColumns, Source
 BLOCK_BYTES = 8 * 2**20
 END_BYTES = 2**16  # the first block is small, to find the plain columns soon, and the last holds any footer
 _HEAD_BYTES = 2**22
+_DOS_END = b"\x1a"
 _SCAN_BYTES = 2**17  # stays in the cache
 _QUOTE, _NEWLINE, _RETURN, _ZERO = b'"\n\r0'
 
@@ -72,7 +73,7 @@ class Delimited(Source):
         start = file.tell()
         n_left = self._path.stat().st_size - start
         if n_left <= 2 * END_BYTES:
-            return _Block(self._own_header + file.read(), is_regular=False, is_last=True)
+            return _Block(self._own_header + file.read().removesuffix(_DOS_END), is_regular=False, is_last=True)
         size = min(size, n_left - END_BYTES)
         data = b"".join([self._own_header, file.read(size), read_line(file)])
         separator, is_regular = ord(self._dialect.separator), self._dialect.separator != " "

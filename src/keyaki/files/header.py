@@ -44,7 +44,7 @@ def name_columns(header: list[Row], above: list[Row], length: int, first_used: i
 
 
 def _positions(row: Row) -> set[int]:
-    return {j for j, cell in enumerate(row.cells) if cell.strip()}
+    return {j for j, cell in enumerate(row.cells) if cell.strip() not in ("", "-")}
 
 
 def _are_distinct(row: Row) -> bool:

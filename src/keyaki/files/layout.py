@@ -118,7 +118,7 @@ class _Head:
 
         def are_years(labels: list[int]) -> bool:
             is_ordered = labels in (sorted(set(labels)), sorted(set(labels), reverse=True))
-            return bool(labels) and is_ordered and all(1900 <= label <= 2100 for label in labels)
+            return bool(labels) and is_ordered and all(1800 <= label <= 2100 for label in labels)
 
         def is_count(labels: list[int]) -> bool:
             return len(labels) > 2 and all(after == before + 1 for before, after in pairwise(labels))
@@ -135,7 +135,8 @@ class _Head:
         above = [cell.strip() for j, cell in enumerate(self.rows[i - 1].cells) if j in self.used]
         is_unfinished = len({*above[1:], ""}) < len(above)
         if not self.is_all_names(i):
-            return is_unfinished and self.is_scale(i)
+            are_no_units = {cell.strip() for cell in self.rows[i].filled} == {"-"}
+            return are_no_units or (is_unfinished and self.is_scale(i))
         names = cells_that_clash(self.rows[i], self.kinds)
         return is_unfinished or is_units(self.rows[i]) or len(set(names) - {"x", "X"}) > 1
 

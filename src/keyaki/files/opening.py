@@ -21,7 +21,7 @@ from keyaki.files.libsvm import Libsvm, is_libsvm
 from keyaki.files.limits import check_unpacked
 from keyaki.files.options import STANDARD_STREAM, Options, display_name
 from keyaki.files.source import Source
-from keyaki.files.typed import JsonLines, Parquet
+from keyaki.files.typed import JsonLines, Parquet, is_json_lines
 
 _HEAD_BYTES = 200_000
 _PIECE_BYTES = 2**22
@@ -136,7 +136,7 @@ def _recode(file: Path, encoding: str, copy: Path) -> Path:
 def _text_source(file: Path, encoding: str, options: Options, expected: Collection[str]) -> Source | Libsvm:
     head = _head(file)
     start = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
-    if options.separator is None and re.match(rb'\s*\{\s*["}]', head[start:]):
+    if options.separator is None and is_json_lines(head[start:]):
         return JsonLines(file, start, encoding, expected)
     if options.separator is None and is_libsvm(head[start:]):
         return Libsvm(file, start)

@@ -45,7 +45,7 @@ def read_table(
     model : fitted estimator, optional
         Give only this model's columns, typed and spelt as in its training, as `keyaki predict` reads them.
     sheet : str or int, optional
-        A workbook's sheet, by name or counting from 1. By default, the first visible one with content.
+        A workbook's sheet, by name or counting from 1. By default, the first visible one that holds a table.
     encoding : str, optional
         Any of Python's codecs. UTF-8, UTF-16, Shift_JIS and Windows-1252 need no naming.
     separator : str, optional

@@ -76,6 +76,7 @@ class Source(ABC):
     opening_remarks: Mapping[Remark, Lines] = {}
     place = "line"  # what `Lines` count
     separator: str | None = None
+    float_columns: Collection[str] = ()  # held as floats, so that the point in their text is ours and not the user's
     is_typed = False  # the format itself says which columns are text
 
     @abstractmethod

@@ -1,8 +1,10 @@
 """Parquet and JSON Lines, which name their own columns and need no layout."""
 
 import json
+import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -12,8 +14,14 @@ from keyaki.files.records import read_line
 from keyaki.files.source import Batch, PlainColumns, Remark, Source
 from keyaki.files.words import match_names
 
+_COMMENT_MARKS = b"#", b"//", b"```"
 BATCH_CELLS = 2**22
 BLOCK_BYTES = 8 * 2**20
+
+
+def is_json_lines(head: bytes) -> bool:
+    lines = (text for line in head.splitlines() if (text := line.strip()) and not text.startswith(_COMMENT_MARKS))
+    return bool(re.match(rb'\{\s*(?:["}]|$)', next(lines, b"")))
 
 
 class Parquet(Source):
@@ -39,10 +47,11 @@ class JsonLines(Source):
     def __init__(self, path: Path, start: int, encoding: str, expected: Collection[str]) -> None:
         self._path, self._start, self.description = path, start, f"JSON Lines in {encoding}"
         names: dict[str, None] = {}
-        self._only_batch = None
+        self._only_batch, self.float_columns = None, set()
         for number, batch in enumerate(self._parse_blocks()):
             names |= dict.fromkeys(batch.cells.columns)
             check_columns(len(names))
+            self.float_columns |= {name for name, dtype in batch.cells.schema.items() if dtype.is_float()}
             self._only_batch = None if number else batch
         self.names = list(names)
         # A record leaves out what it lacks, and one record alone must give what it gives among others.
@@ -52,46 +61,52 @@ class JsonLines(Source):
         self.opening_remarks = {Remark(f"No record has {name!r}, so it counts as missing", True): [] for name in absent}
 
     def batches(self, plain: PlainColumns) -> Iterator[Batch]:
-        for cells, lines, _ in [self._only_batch] if self._only_batch else self._parse_blocks():
-            columns, nothing = cells.to_dict(), pl.Series(dtype=pl.String).clear(cells.height)
-            yield Batch(pl.DataFrame({name: columns.get(name, nothing) for name in self.names}), lines)
+        for batch in [self._only_batch] if self._only_batch else self._parse_blocks():
+            columns, nothing = batch.cells.to_dict(), pl.Series(dtype=pl.String).clear(len(batch.lines))
+            text = {name: as_text(columns.get(name, nothing)) for name in self.names}
+            for column in filter(pl.Series.count, text.values()):
+                row = (lengths := column.str.len_chars()).arg_max() or 0
+                check_cell(lengths[row], f"line {batch.lines[row]}")
+            yield batch._replace(cells=pl.DataFrame(text))
 
     def _parse_blocks(self) -> Iterator[Batch]:
         line = 1
         with self._path.open("rb") as file:
             file.seek(self._start)
             while data := file.read(BLOCK_BYTES) + read_line(file):
-                lines = [number for number, text in enumerate(data.split(b"\n"), line) if text.strip()]
-                if lines:
-                    yield Batch(_parse(data, line, lines), lines)
+                yield _parse(data, line)
                 line += data.count(b"\n")
 
 
-def _parse(data: bytes, first_line: int, lines: list[int]) -> pl.DataFrame:
+def _parse(data: bytes, first_line: int) -> Batch:
+    records = {number: text for number, line in enumerate(data.split(b"\n"), first_line) if (text := line.strip())}
+    comments = [number for number, text in records.items() if text.startswith(_COMMENT_MARKS)]
+    for number in comments:
+        del records[number]
     try:
         frame = pl.read_ndjson(data, infer_schema_length=None)
     except pl.exceptions.PolarsError:
-        frame = pl.read_ndjson(data, schema=dict.fromkeys(_keys(data, first_line), pl.String))
+        frame = None
+    if frame is None or frame.height != len(records):
+        tamed = "\n".join(_tame(text, number) for number, text in records.items())
+        frame = pl.read_ndjson(tamed.encode(), infer_schema_length=None) if records else pl.DataFrame()
     check_columns(frame.width)
-    if frame.height != len(lines):
-        _keys(data, first_line)
     columns = [flat for column in frame for flat in _flatten(column)]
-    for column in columns:
-        if column.count():
-            row = (lengths := column.str.len_chars()).arg_max() or 0
-            check_cell(lengths[row], f"line {lines[row]}")
-    return pl.DataFrame(dict(zip(make_distinct([column.name for column in columns]), columns, strict=True)))
+    cells = pl.DataFrame(dict(zip(make_distinct([column.name for column in columns]), columns, strict=True)))
+    return Batch(cells, list(records), {Remark("Skipped comments"): comments} if comments else {})
 
 
-def _keys(data: bytes, first_line: int) -> list[str]:
-    """The slow way, which finds the line at fault."""
-    keys: dict[str, object] = {}
-    for number, line in enumerate(data.decode().split("\n"), first_line):
-        try:
-            keys |= {**json.loads(line.strip() or "{}")}
-        except (ValueError, TypeError, RecursionError):
-            raise ValueError(f"Line {number} is not a JSON object. JSON Lines has one whole object a line.") from None
-    return list(keys)
+def _tame(record: bytes, line: int) -> str:
+    """The slow way, for what polars refuses: NaN, a key with both booleans and numbers, or a fault to name."""
+
+    def without_booleans(fields: dict[str, Any]) -> dict[str, Any]:
+        return {key: json.dumps(value) if isinstance(value, bool) else value for key, value in fields.items()}
+
+    try:
+        fields = json.loads(record, parse_constant=lambda word: None if word == "NaN" else word, object_hook=without_booleans)
+        return json.dumps({**fields})
+    except (json.JSONDecodeError, TypeError, RecursionError):
+        raise ValueError(f"Line {line} is not a JSON object. JSON Lines has one whole object a line.") from None
 
 
 def _flatten(column: pl.Series) -> Iterator[pl.Series]:
@@ -99,7 +114,7 @@ def _flatten(column: pl.Series) -> Iterator[pl.Series]:
         for field in column.struct.unnest():
             yield from _flatten(field.alias(f"{column.name}.{field.name}"))
     else:
-        yield as_text(column)
+        yield column
 
 
 def as_text(column: pl.Series) -> pl.Series:

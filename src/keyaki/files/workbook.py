@@ -28,13 +28,18 @@ class Workbook(Source):
         try:
             with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
                 sheet, others = _choose_sheet(book, options)
-                rows = _rows_of(sheet)
+                values = sheet.to_python()
         except CalamineError as error:
             raise ValueError(f"It is not a sound xlsx workbook ({error}). Save it again as xlsx or CSV.") from None
+        top = (sheet.start or (0, 0))[0] + 1
+        rows = [Row(line, [_as_text(cell, line) for cell in cells]) for line, cells in enumerate(values, top)]
         layout = find_layout(rows[: HEAD_ROWS + (options.header or 0)], options, expected)
         _fill_merged_rows(rows, sheet, layout.first_line)
         self._batch = to_batch([row for row in rows if row.line >= layout.first_line], layout, is_last=True)
         self.names, self.unnamed, self.opening_remarks = layout.names, layout.unnamed, layout.remarks
+        self.float_columns = {
+            name for j, name in enumerate(self.names) if any(isinstance(row[j], float) and row[j] % 1 for row in values)
+        }
         self.description = f"workbook, sheet {sheet.name!r}"
         if others and options.sheet is None:
             layout.remarks[Remark(f"Other sheets, for {options.spell('sheet')}: {listing(others)}")] = []
@@ -72,7 +77,7 @@ def _column_number(letters: bytes) -> int:
 
 
 def _choose_sheet(book: CalamineWorkbook, options: Options) -> tuple[CalamineSheet, list[str]]:
-    """The sheet named or numbered, or else the first visible one with content, and the names of the others."""
+    """The sheet named or numbered, or else the first visible one that is more than a cover, and the names of the others."""
     sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     names = [sheet.name for sheet in sheets]
     if options.sheet is None:
@@ -83,15 +88,16 @@ def _choose_sheet(book: CalamineWorkbook, options: Options) -> tuple[CalamineShe
         candidates = [names[int(wanted) - 1]]
     else:
         raise ValueError(f"There is no sheet {wanted!r}.{suggestion(wanted, names)} The sheets are {listing(names)}.")
-    for name in candidates:
-        if (sheet := book.get_sheet_by_name(name, load_merged_cells=True)).start is not None:
-            return sheet, [other for other in names if other != name]
+    chosen = None
+    for sheet in (book.get_sheet_by_name(name, load_merged_cells=True) for name in candidates):
+        is_table = sheet.width > 1 and sheet.height > 1
+        if is_table or (chosen is None and sheet.start is not None):
+            chosen = sheet
+        if is_table:
+            break
+    if chosen is not None:
+        return chosen, [name for name in names if name != chosen.name]
     raise ValueError(f"The sheet is empty. Choose one of {listing(names)} with {options.spell('sheet')}.")
-
-
-def _rows_of(sheet: CalamineSheet) -> list[Row]:
-    first_line = (sheet.start or (0, 0))[0] + 1
-    return [Row(line, [_as_text(cell, line) for cell in row]) for line, row in enumerate(sheet.to_python(), first_line)]
 
 
 def _as_text(cell: Any, line: int) -> str:
