@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from keyaki.files.options import DATE_ORDERS
-from keyaki.files.words import narrow, per_level, spread
+from keyaki.files.words import narrow, on_all_cores, per_level, spread
 
 _ERAS = {"令和 令 R": 2019, "平成 平 H": 1989, "昭和 昭 S": 1926, "大正 大 T": 1912, "明治 明 M": 1868}
 _YEAR_BEFORE_ERA = {name: first_year - 1 for names, first_year in _ERAS.items() for name in names.split()}
@@ -101,7 +101,7 @@ def likeliest_orders(text: pl.Series) -> tuple[list[str], str | None]:
     """The orders that make dates of the most cells, and a cell that they read differently, if there is one."""
     if spread(text).str.contains(r"^[0-9]{4}").all() and text.str.contains(r"^[0-9]{4}").all():
         return list(DATE_ORDERS), None
-    days = per_level(text, lambda cells: _split(cells)[0]).unique().drop_nulls().sort()
+    days = _split(on_all_cores(text, pl.first().unique()))[0].unique().drop_nulls().sort()
     days = days.filter(days.str.contains(r"(^| )[0-9]{1,2}[-/.][0-9]"))
     readings = {order: [parse_day(day, order) for day in days] for order in DATE_ORDERS}
     fewest_failures = min(dates.count(None) for dates in readings.values())
@@ -118,7 +118,7 @@ def read_programs_dates(text: pl.Series) -> pl.Series | None:
     for form in (day + clock for day in ("%Y-%m-%d", "%Y/%m/%d") for clock in _CLOCKS_OF_PROGRAMS):
         dtype: Any = pl.Datetime("us", "UTC" if "z" in form else None) if "H" in form else pl.Date
         if first.str.strptime(dtype, form, strict=False).count():
-            dates = text.str.strptime(dtype, form, strict=False, cache="H" not in form)
+            dates = on_all_cores(text, pl.first().str.strptime(dtype, form, strict=False, cache=False))
             is_sound = dates.null_count() == text.null_count()
             return (
                 dates if is_sound and pl.Series([dates.to_physical().min()]).cast(dtype).dt.year()[0] >= 1000 else None

@@ -5,7 +5,7 @@ from functools import cache
 
 import polars as pl
 
-from keyaki.files.words import narrow, per_level, spread
+from keyaki.files.words import narrow, on_all_cores, per_level, spread
 
 _CURRENCIES = ["US$", "R$", "USD", "EUR", "JPY", "GBP", "CHF", *"$€£¥₩₹\\"]  # Shift_JIS has ¥ where \ is
 _MEASURES = "mm cm km m2 m3 m mg kg g ml mL L kWh kW °C °F kcal lb lbs ms min 時間 か月 ヶ月"
@@ -13,6 +13,7 @@ UNITS = sorted([*_CURRENCIES, *_MEASURES.split(), *"%円人件個歳才回台本
 _MINUSES = "−–‐▲△"
 _SPACES = " \u00a0\u202f"
 _THOUSANDS = {".": f",'’{_SPACES}", ",": f".'’{_SPACES}"}  # by decimal mark
+_ONE_GROUP = r"^[^0-9.,]*[1-9][0-9]{0,2}[.,][0-9]{3}[^0-9.,]*$"
 _CODE = r"^\s*([0０][0-9０-９]+|[0-9]{20,}|9[3-9][0-9]{17})\s*$"  # zero-padded, or too long for an integer
 
 
@@ -41,12 +42,14 @@ def are_numbers(text: pl.Series) -> pl.Series:
 
 
 def are_codes(text: pl.Series) -> pl.Series:
-    return text.str.contains(_CODE)
+    return on_all_cores(text, pl.first().str.contains(_CODE))
 
 
 def count_marks(text: pl.Series) -> tuple[dict[str, int], pl.Series]:
     """How many cells make sense with one decimal mark only, and the cells that either would read, differently."""
-    text = narrow(text.filter(text.str.contains("[.,．，]")))
+    text = text.filter(on_all_cores(text, pl.first().str.contains("[.,．，]")))
+    is_alike = on_all_cores(text, pl.first().str.contains(_ONE_GROUP))  # a few of these say as much as all
+    text = narrow(pl.concat([text.filter(~is_alike), spread(text.filter(is_alike))]))
     by_point, by_comma = text.str.contains(pattern(".")), text.str.contains(pattern(","))
     counts = {".": int((by_point & ~by_comma).sum()), ",": int((by_comma & ~by_point).sum())}
     return {mark: count for mark, count in counts.items() if count}, text.filter(by_point & by_comma)
@@ -79,10 +82,10 @@ def _read(text: pl.Series, mark: str, unit: str) -> pl.Series:
 
 def _bare(text: pl.Series, mark: str, unit: str) -> pl.Series:
     """The cells that are numbers, spelt as a program would."""
-    is_number = text.str.contains(pattern(mark, (unit,)))
+    is_number = pl.first().str.contains(pattern(mark, (unit,)))
     if unit == "%":  # a bare 12 among percentages might be 12% or 1200%
-        is_number &= text.str.contains(r"%|^ *0[.,]?0* *$")
+        is_number &= pl.first().str.contains(r"%|^ *0[.,]?0* *$")
     changes = dict.fromkeys(f"{_THOUSANDS[mark]})", "") | dict.fromkeys(f"{_MINUSES}(", "-") | {mark: "."}
     if unit:
         changes[unit] = "e-2" if unit == "%" else ""  # not a division, which would round twice
-    return (text if is_number.all() else text.set(~is_number.fill_null(False), None)).str.replace_many(changes)
+    return on_all_cores(text, pl.when(is_number).then(pl.first()).str.replace_many(changes))

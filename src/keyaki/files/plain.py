@@ -19,10 +19,9 @@ def take_plain(text: pl.Series, plain: PlainColumns, extra_missing: Collection[s
     if dtype is None and not _may_be_numbers(text.drop_nulls().head(_FIRST_CELLS)):
         return None
     values = None if dtype == pl.Float64 else _cast(text, pl.Int64, plain, extra_missing)
-    if values is not None and (text.str.starts_with("0") | (text.str.len_bytes() > 18)).any():
-        if numbers.are_codes(text).any():
-            return None
-    elif values is None:
+    if values is not None and numbers.are_codes(text.filter(text.str.starts_with("0"))).any():
+        return None
+    if values is None:
         values = _take_floats(text, plain, extra_missing, is_settled=dtype == pl.Float64)
     if values is not None:
         plain.dtypes[text.name] = values.dtype

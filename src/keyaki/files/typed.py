@@ -103,7 +103,9 @@ def _tame(record: bytes, line: int) -> str:
         return {key: json.dumps(value) if isinstance(value, bool) else value for key, value in fields.items()}
 
     try:
-        fields = json.loads(record, parse_constant=lambda word: None if word == "NaN" else word, object_hook=without_booleans)
+        fields = json.loads(
+            record, parse_constant=lambda word: None if word == "NaN" else word, object_hook=without_booleans
+        )
         return json.dumps({**fields})
     except (json.JSONDecodeError, TypeError, RecursionError):
         raise ValueError(f"Line {line} is not a JSON object. JSON Lines has one whole object a line.") from None

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Sequence
+from typing import Literal
 
 import polars as pl
 
@@ -41,13 +42,19 @@ def spread(column: pl.Series, size: int = _SAMPLE_SIZE) -> pl.Series:
     return column if len(column) <= size else column.sample(size, with_replacement=True, seed=0)
 
 
+def on_all_cores(column: pl.Series, expression: pl.Expr) -> pl.Series:
+    """An expression of `pl.first()`. A series' own methods use one core."""
+    engine: Literal["streaming", "in-memory"] = "streaming" if len(column) > 50 * _SAMPLE_SIZE else "in-memory"
+    return column.to_frame().lazy().select(expression).collect(engine=engine).to_series()
+
+
 def per_level(text: pl.Series, convert: Callable[[pl.Series], pl.Series]) -> pl.Series:
     """`convert(text)`, worked out once for each distinct cell if cells recur."""
     if len(text) <= _SAMPLE_SIZE or spread(text).n_unique() > 0.97 * _SAMPLE_SIZE:
         return convert(text)
-    levels = text.unique()
+    levels = on_all_cores(text, pl.first().unique())
     converted = convert(levels)
-    return text.replace_strict(levels, converted, return_dtype=converted.dtype)
+    return on_all_cores(text, pl.first().replace_strict(levels, converted, return_dtype=converted.dtype))
 
 
 def is_missing_word(cell: str) -> bool:
@@ -105,7 +112,7 @@ def tidy_text(text: pl.Series, extra_missing: Collection[str] | None) -> tuple[p
     """
 
     def trim(cells: pl.Series) -> pl.Series:
-        cells = cells.str.strip_chars(PADDING)
+        cells = on_all_cores(cells, pl.first().str.strip_chars(PADDING))
         if extra_missing is None:
             return cells
         is_missing = cells.is_in(missing_among_text(cells, extra_missing))
@@ -123,7 +130,9 @@ def tidy_text(text: pl.Series, extra_missing: Collection[str] | None) -> tuple[p
         levels = levels.with_columns(chosen=pl.col("trimmed").first().over("key"))
     changed = levels.filter(pl.col("written").ne_missing(pl.col("chosen")))
     merged = dict(changed.filter(pl.col("trimmed") != pl.col("chosen")).select("trimmed", "chosen").iter_rows())
-    return (text.replace(changed["written"], changed["chosen"]) if len(changed) else text), merged
+    return (
+        on_all_cores(text, pl.first().replace(changed["written"], changed["chosen"])) if len(changed) else text
+    ), merged
 
 
 def _distinct_draws(n_levels: int) -> float:
