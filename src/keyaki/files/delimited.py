@@ -2,8 +2,9 @@
 
 import contextlib
 import io
+from collections import deque
 from collections.abc import Collection, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -29,6 +30,7 @@ from keyaki.files.source import Batch, PlainColumns, Source
 BLOCK_BYTES = 8 * 2**20
 END_BYTES = 2**16  # the first block is small, to find the plain columns soon, and the last holds any footer
 _HEAD_BYTES = 2**22
+_BLOCKS_AT_ONCE = 2  # polars leaves cores idle as it begins and ends each
 _DOS_END = b"\x1a"
 _MOST_LINES_TO_CLOSE = 1000  # a quoted cell at a block's end
 
@@ -36,8 +38,23 @@ _MOST_LINES_TO_CLOSE = 1000  # a quoted cell at a block's end
 class _Block(NamedTuple):
     data: bytes  # a line feed, which keeps polars from taking a first cell for gzip's signature, then whole records
     is_regular: bool
-    may_have_padded_integer: bool = False
     is_last: bool = False
+
+
+class _Parsed(NamedTuple):
+    cells: pl.DataFrame
+    n_lines: int
+    starts: np.ndarray | None  # each row's line within the block, if any row has several
+    empty: np.ndarray  # rows
+
+    def to_batch(self, line: int) -> Batch:
+        lines = range(line, line + self.n_lines) if self.starts is None else line + self.starts
+        if not len(self.empty):
+            return Batch(self.cells, lines)
+        is_kept = np.ones(self.cells.height, bool)
+        is_kept[self.empty] = False
+        lines = np.asarray(lines)
+        return Batch(self.cells.filter(is_kept), lines[is_kept], {EMPTY_ROWS: lines[self.empty]})
 
 
 class Delimited(Source):
@@ -64,20 +81,26 @@ class Delimited(Source):
         self.description = f"{kind}text in {encoding}"
 
     def batches(self, plain: PlainColumns) -> Iterator[Batch]:
-        line = self._layout.first_line
-        with self._path.open("rb") as file, ThreadPoolExecutor(1) as helper:
+        line, is_read = self._layout.first_line, False
+        waiting: deque[tuple[_Block, Future[_Parsed | None]]] = deque()
+        with self._path.open("rb") as file, ThreadPoolExecutor(_BLOCKS_AT_ONCE) as pool:
             file.seek(self._start)
-            block = self._next_block(file, END_BYTES, has_integers=True)
-            while True:
-                has_integers = line == self._layout.first_line or pl.Int64 in plain.dtypes.values()
-                ahead = None if block.is_last else helper.submit(self._next_block, file, BLOCK_BYTES, has_integers)
-                batch, n_lines = self._parse(block, line, plain)
-                yield batch
-                if ahead is None:
-                    return
-                block, line = ahead.result(), line + n_lines
+            while waiting or not is_read:
+                is_first = line == self._layout.first_line
+                while not is_read and len(waiting) < (1 if is_first else _BLOCKS_AT_ONCE + 1):
+                    block = self._next_block(file, END_BYTES if is_first else BLOCK_BYTES)
+                    waiting.append((block, pool.submit(self._parse_quickly, block, plain.copy())))
+                    is_read = block.is_last
+                block, quickly = waiting.popleft()
+                if (parsed := quickly.result()) is None:
+                    rows = list(read_rows(io.BytesIO(block.data[1:]), self._dialect, line))
+                    yield to_batch(rows, self._layout, block.is_last)
+                    line += count_byte(block.data, NEWLINE) - 1
+                else:
+                    yield parsed.to_batch(line)
+                    line += parsed.n_lines
 
-    def _next_block(self, file: BinaryIO, size: int, has_integers: bool) -> _Block:
+    def _next_block(self, file: BinaryIO, size: int) -> _Block:
         start, end_of_file = file.tell(), self._path.stat().st_size
         if end_of_file - start <= 2 * END_BYTES:
             return _Block(b"\n" + file.read().removesuffix(_DOS_END), is_regular=False, is_last=True)
@@ -96,24 +119,21 @@ class Delimited(Source):
             with contextlib.suppress(ValueError):  # it comes again, with its true line, when the block is parsed
                 next((row for row in read_rows(file, self._dialect, 1) if file.tell() >= target), None)
             data = _read_back(file, start)
-        if file.tell() >= end_of_file or not is_regular:
-            return _Block(data, is_regular=False, is_last=file.tell() >= end_of_file)
-        return _Block(data, is_regular, not has_integers or may_have_padded_integer(data, separator))
+        is_last = file.tell() >= end_of_file
+        return _Block(data, is_regular and not is_last, is_last)
 
-    def _parse(self, block: _Block, line: int, plain: PlainColumns) -> tuple[Batch, int]:
-        """A block's batch, and how many lines it has."""
-        if block.is_regular:
-            safe = [pl.Float64] if block.may_have_padded_integer else [pl.Float64, pl.Int64]  # or 007 would be 7
-            dtypes = {name: dtype for name, dtype in plain.dtypes.items() if dtype in safe}
-            cells = self._parse_quickly(block.data, dtypes, plain)
-            if cells is None and dtypes:
-                cells = self._parse_quickly(block.data, {}, plain)
-            if cells is not None and (result := self._check_rows(cells, block.data, line)):
-                return result
-        rows = list(read_rows(io.BytesIO(block.data[1:]), self._dialect, line))
-        return to_batch(rows, self._layout, block.is_last), count_byte(block.data, NEWLINE) - 1
+    def _parse_quickly(self, block: _Block, plain: PlainColumns) -> _Parsed | None:
+        if not block.is_regular:
+            return None
+        dtypes = plain.dtypes
+        if pl.Int64 in dtypes.values() and may_have_padded_integer(block.data, ord(self._dialect.separator)):
+            dtypes = {name: dtype for name, dtype in dtypes.items() if dtype != pl.Int64}  # or 007 would be 7
+        cells = self._read_cells(block.data, dtypes, plain)
+        if cells is None and dtypes:
+            cells = self._read_cells(block.data, {}, plain)
+        return None if cells is None else self._check_rows(cells, block.data)
 
-    def _parse_quickly(self, data: bytes, dtypes: dict[str, pl.DataType], plain: PlainColumns) -> pl.DataFrame | None:
+    def _read_cells(self, data: bytes, dtypes: dict[str, pl.DataType], plain: PlainColumns) -> pl.DataFrame | None:
         try:
             cells = pl.read_csv(
                 data,
@@ -133,13 +153,13 @@ class Delimited(Source):
             return None
         return cells.with_columns(pl.col(pl.String).str.strip_chars_start(" ")) if self._dialect.is_spaced else cells
 
-    def _check_rows(self, cells: pl.DataFrame, data: bytes, line: int) -> tuple[Batch, int] | None:
+    def _check_rows(self, cells: pl.DataFrame, data: bytes) -> _Parsed | None:
         """None if polars may have let something pass: a stray quotation mark, a vast cell, a header, a short row."""
         n_lines = count_byte(data, NEWLINE) - 1 if QUOTE in data else cells.height
-        lines: range | np.ndarray = range(line, line + n_lines)
+        starts = None
         if n_lines != cells.height:
             heights = 1 + _count_in_text(cells, "\n")
-            lines = line + np.cumsum(heights) - heights
+            starts = np.cumsum(heights) - heights
             if heights.sum() != n_lines or not quotes_are_regular(data, ord(self._dialect.separator)):
                 return None
         if n_lines != cells.height or may_have_line_over(data, MOST_CELL_CHARACTERS):
@@ -149,12 +169,7 @@ class Delimited(Source):
         empty = _empty_rows(cells)
         if self._repeats_header(cells) or self._has_short_row(cells, data, len(empty)):
             return None
-        if not len(empty):
-            return Batch(cells, lines), n_lines
-        is_kept = np.ones(cells.height, bool)
-        is_kept[empty] = False
-        lines = np.asarray(lines)
-        return Batch(cells.filter(is_kept), lines[is_kept], {EMPTY_ROWS: lines[empty]}), n_lines
+        return _Parsed(cells, n_lines, starts, empty)
 
     def _repeats_header(self, cells: pl.DataFrame) -> bool:
         for header in self._layout.header:

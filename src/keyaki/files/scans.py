@@ -36,9 +36,8 @@ def quotes_are_regular(data: bytes, separator: int) -> bool:
 def may_have_padded_integer(data: bytes, separator: int) -> bool:
     """Whether any cell may be digits with a zero in front, such as 007."""
     for piece in _pieces(data, overlap=3):
-        opens = piece[:-3] <= _COMMA  # or a line end, tab, space or quotation mark
-        if separator > _COMMA:
-            opens |= piece[:-3] == separator
+        # After the separator, or a line end, tab, space or quotation mark, all of which sort below a comma.
+        opens = piece[:-3] <= _COMMA if separator == _COMMA else (piece[:-3] <= QUOTE) | (piece[:-3] == separator)
         opens &= piece[1:-2] == _ZERO
         opens &= piece[2:-1] >= _ZERO
         if opens.any():

@@ -68,6 +68,9 @@ class PlainColumns:
     missing: dict[str, str] = field(default_factory=dict)  # how a column spells a missing value
     mark: str | None = None  # the decimal mark
 
+    def copy(self) -> "PlainColumns":
+        return PlainColumns(dict(self.dtypes), dict(self.missing), self.mark)
+
 
 class Source(ABC):
     description: str

@@ -119,7 +119,7 @@ def _collect(source: Source, options: Options, plain: PlainColumns, remarks: Rem
         remarks.add_lines(batch.remarks)
     if spoiled:  # their earlier cells became numbers, which have forgotten how they were written
         parts |= {name: [] for name in spoiled}
-        for batch in source.batches(replace(plain, dtypes=dict(plain.dtypes))):
+        for batch in source.batches(plain):
             for name in spoiled:
                 parts[name].append(batch.cells[name])
     return [_join(pieces) for pieces in parts.values()], Places(source.place, lines)
