@@ -4,7 +4,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -50,8 +51,8 @@ def _japanese(rng):
 
 class Case(NamedTuple):
     make: Callable
-    saving: dict = {}  # for `write_csv`
-    reading: dict = {}  # what polars must be told
+    saving: Mapping = {}  # for `write_csv`
+    reading: Mapping = {}  # what polars must be told
     title: str = ""
     encoding: str = "utf-8"
 
@@ -90,14 +91,17 @@ def save(case, path, n_bytes):
 
 
 def race(case, path):
-    """The least seconds of polars and of keyaki, taking turns, and the number of rows."""
-    times, shapes = ([], []), set()
+    """The least seconds of polars, of polars parsing dates, and of keyaki, taking turns; and the number of rows."""
+    readers = (
+        partial(pl.read_csv, **case.reading),
+        partial(pl.read_csv, **case.reading, try_parse_dates=True),
+        ky.read_table,
+    )
+    times, shapes = ([], [], []), set()
     for _ in range(_REPEATS):
-        for read, seconds in zip(
-            (lambda: pl.read_csv(path, **case.reading), lambda: ky.read_table(path)), times, strict=True
-        ):
+        for read, seconds in zip(readers, times, strict=True):
             start = time.perf_counter()
-            frame = read()
+            frame = read(path)
             seconds.append(time.perf_counter() - start)
             shapes.add(frame.shape)
             del frame
@@ -129,11 +133,11 @@ def _time_reading(folder, options):
             for n_bytes in _SIZES:
                 save(case, folder / "table.csv", n_bytes)
                 results.append(race(case, folder / "table.csv"))
-            (_, small, n_few), (alone, ours, n_many) = results
+            (*_, small, n_few), (alone, with_dates, ours, n_many) = results
             growth = f"{ours / small:.1f}× for {n_many / n_few:.1f}×"
-            rows.append([name, figure(alone), figure(ours), f"**{ours / alone:.2f}×**", growth])
+            rows.append([name, *map(figure, (alone, with_dates, ours)), f"**{ours / alone:.2f}×**", growth])
             print(*rows[-1], file=sys.stderr)
-    header = ["File", "polars alone", "keyaki", "Ratio", "Time for rows, from 100 MB"]
+    header = ["File", "polars", "polars parsing dates", "keyaki", "Against polars", "Time for rows, from 100 MB"]
     print_table("Reading 1 GB of CSV, in seconds", header, rows)
 
 

@@ -2,14 +2,13 @@
 
 import datetime as dt
 import re
-from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
 import polars as pl
 
 from keyaki.files.options import DATE_ORDERS
-from keyaki.files.words import narrow, on_all_cores, per_level, spread
+from keyaki.files.words import map_levels, narrow, on_all_cores, per_level, spread
 
 _ERAS = {"令和 令 R": 2019, "平成 平 H": 1989, "昭和 昭 S": 1926, "大正 大 T": 1912, "明治 明 M": 1868}
 _YEAR_BEFORE_ERA = {name: first_year - 1 for names, first_year in _ERAS.items() for name in names.split()}
@@ -86,12 +85,6 @@ def _split(text: pl.Series) -> tuple[pl.Series, pl.Series]:
     return parts["day"].str.strip_chars_end(" ,T").fill_null(text), parts["clock"]
 
 
-def _apply(parse: Callable[[str], Any], text: pl.Series, dtype: Any) -> pl.Series:
-    levels = text.unique().drop_nulls()
-    parsed = pl.Series([parse(level) for level in levels], dtype=dtype)
-    return text.replace_strict(levels, parsed, default=None, return_dtype=dtype)
-
-
 def is_date(cell: str) -> bool:
     match = re.match(_DAY_AND_CLOCK, cell[:60])
     return any(parse_day(match["day"].rstrip(" ,T") if match else cell, order) for order in DATE_ORDERS)
@@ -133,12 +126,12 @@ def read_dates(text: pl.Series, order: str) -> pl.Series:
 
 def _read_dates(text: pl.Series, order: str) -> pl.Series:
     days, clocks = _split(text)
-    dates = _apply(lambda day: parse_day(day, order), days, pl.Date)
+    dates = map_levels(days, lambda day: parse_day(day, order), pl.Date)
     if not (has_clock := clocks.is_not_null()).any():
         return dates
-    has_zone = _apply(lambda clock: _parse_clock(clock)[1], clocks, pl.Boolean).fill_null(False)
+    has_zone = map_levels(clocks, lambda clock: _parse_clock(clock)[1], pl.Boolean).fill_null(False)
     is_zoned = has_zone.sum() * 2 > dates.count()
-    since_midnight = _apply(lambda clock: _parse_clock(clock)[0], clocks, pl.Int64).set(~has_clock, 0)
+    since_midnight = map_levels(clocks, lambda clock: _parse_clock(clock)[0], pl.Int64).set(~has_clock, 0)
     moments = (dates.cast(pl.Datetime("us")).to_physical() + since_midnight).set(has_zone != is_zoned, None)
     return moments.cast(pl.Datetime("us", "UTC" if is_zoned else None))
 
@@ -150,7 +143,7 @@ def read_clocks(text: pl.Series) -> pl.Series:
         microseconds, has_zone = _parse_clock(cell)
         return None if microseconds is None or has_zone or microseconds >= 86400e6 else microseconds * 1000
 
-    return _apply(nanoseconds, narrow(text), pl.Int64).cast(pl.Time)
+    return map_levels(narrow(text), nanoseconds, pl.Int64).cast(pl.Time)
 
 
 def from_day_numbers(numbers: pl.Series, first_year: int, last_year: int) -> pl.Series:
@@ -165,3 +158,7 @@ def from_day_numbers(numbers: pl.Series, first_year: int, last_year: int) -> pl.
         compact = numbers.set(~is_compact.fill_null(False), None).cast(pl.Int64).cast(pl.String)
         return dates.fill_null(compact.str.to_date("%Y%m%d", strict=False))
     return dates
+
+
+def is_clock(cell: str) -> bool:
+    return _parse_clock(cell[:40])[0] is not None

@@ -31,6 +31,7 @@ BLOCK_BYTES = 8 * 2**20
 END_BYTES = 2**16  # the first block is small, to find the plain columns soon, and the last holds any footer
 _HEAD_BYTES = 2**22
 _BLOCKS_AT_ONCE = 2  # polars leaves cores idle as it begins and ends each
+_FIRST_BYTES_PER_COLUMN = 100  # so that a wide table shows more than a row or two
 _DOS_END = b"\x1a"
 _MOST_LINES_TO_CLOSE = 1000  # a quoted cell at a block's end
 
@@ -82,13 +83,14 @@ class Delimited(Source):
 
     def batches(self, plain: PlainColumns) -> Iterator[Batch]:
         line, is_read = self._layout.first_line, False
+        first_size = max(END_BYTES, _FIRST_BYTES_PER_COLUMN * len(self.names))
         waiting: deque[tuple[_Block, Future[_Parsed | None]]] = deque()
         with self._path.open("rb") as file, ThreadPoolExecutor(_BLOCKS_AT_ONCE) as pool:
             file.seek(self._start)
             while waiting or not is_read:
                 is_first = line == self._layout.first_line
                 while not is_read and len(waiting) < (1 if is_first else _BLOCKS_AT_ONCE + 1):
-                    block = self._next_block(file, END_BYTES if is_first else BLOCK_BYTES)
+                    block = self._next_block(file, first_size if is_first else BLOCK_BYTES)
                     waiting.append((block, pool.submit(self._parse_quickly, block, plain.copy())))
                     is_read = block.is_last
                 block, quickly = waiting.popleft()

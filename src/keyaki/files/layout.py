@@ -1,6 +1,5 @@
 """Finding the table among a file's first rows: titles, then a header of any number of rows, then data."""
 
-import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection
@@ -19,7 +18,6 @@ from keyaki.files.words import fold_name, is_missing_word
 HEAD_ROWS = 200
 _COLUMNS_JUDGED = 300
 _MOST_HEADER_ROWS = 4
-_NUMBER = re.compile(f"{numbers.pattern('.')}|{numbers.pattern(',')}")
 
 
 class Kind(Enum):
@@ -31,7 +29,7 @@ def _kind_of_short(cell: str) -> Kind:
     if is_missing_word(cell):
         return Kind.NOTHING
     cell = unicodedata.normalize("NFKC", cell)
-    return Kind.NUMBER if _NUMBER.match(cell) else Kind.DATE if dates.is_date(cell) else Kind.WORD
+    return Kind.NUMBER if numbers.is_number(cell) else Kind.DATE if dates.is_date(cell) else Kind.WORD
 
 
 def kind_of(cell: str) -> Kind:

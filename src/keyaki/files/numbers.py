@@ -35,10 +35,16 @@ def pattern(mark: str, units: tuple[str, ...] = tuple(UNITS)) -> str:
     return rf"^ *(?:{sign}{before}{sign}{number}{after}|{before}\({before}{number}{after}\)|[-+]?(?i:inf|infinity)) *$"
 
 
+_ANY_NUMBER = re.compile(f"{pattern('.')}|{pattern(',')}")
+
+
+def is_number(cell: str) -> bool:
+    """Under one decimal mark or the other."""
+    return bool(_ANY_NUMBER.match(cell[:100]))
+
+
 def are_numbers(text: pl.Series) -> pl.Series:
-    """Which cells are numbers under one decimal mark or the other. Slow, so meant for samples."""
-    text = narrow(text)
-    return text.str.contains(pattern(".")) | text.str.contains(pattern(","))
+    return narrow(text).str.contains(_ANY_NUMBER.pattern)
 
 
 def are_codes(text: pl.Series) -> pl.Series:

@@ -1,5 +1,6 @@
 """The quick way through columns of bare numbers, which are most of most large files."""
 
+import re
 from collections.abc import Collection
 
 import polars as pl
@@ -9,41 +10,38 @@ from keyaki.files.source import PlainColumns
 from keyaki.files.words import are_missing
 
 _FIRST_CELLS = 200
+_INTEGER = re.compile(r"[-+]?[0-9]+")
+# Not 1.234, which has three places after one to three digits, and so may be a thousand.
+_FRACTION = re.compile(r"[-+]?(?:(?:0?|[0-9]{4,})([.,])[0-9]+|[0-9]+([.,])(?:[0-9]{1,2}|[0-9]{4,}|[0-9]+e[-+]?[0-9]+))")
 
 
 def take_plain(text: pl.Series, plain: PlainColumns, extra_missing: Collection[str]) -> pl.Series | None:
     """A batch of a column as numbers, if that is all it holds and they can mean only one thing. Updates `plain`."""
     dtype = plain.dtypes.pop(text.name, None)
-    if any(numbers.are_numbers(pl.Series([word])).item() for word in extra_missing):
+    if any(map(numbers.is_number, extra_missing)):
         return None  # -999 would parse as a number
-    if dtype is None and not _may_be_numbers(text.drop_nulls().head(_FIRST_CELLS)):
+    first = [] if dtype == pl.Float64 else text.drop_nulls().head(_FIRST_CELLS).to_list()
+    mark = plain.mark if dtype == pl.Float64 else _mark_shown(first)
+    if mark is not None:
+        values = _take_floats(text, mark, plain, extra_missing)
+    elif dtype is not None or any(map(_INTEGER.fullmatch, first)):
+        values = _cast(text, pl.Int64, plain, extra_missing)
+        if values is not None and numbers.are_codes(text.filter(text.str.starts_with("0"))).any():
+            return None
+    else:
         return None
-    values = None if dtype == pl.Float64 else _cast(text, pl.Int64, plain, extra_missing)
-    if values is not None and numbers.are_codes(text.filter(text.str.starts_with("0"))).any():
-        return None
-    if values is None:
-        values = _take_floats(text, plain, extra_missing, is_settled=dtype == pl.Float64)
     if values is not None:
         plain.dtypes[text.name] = values.dtype
     return values
 
 
-def _may_be_numbers(text: pl.Series) -> bool:
-    return text.str.contains(r"^[-+]?[0-9]*[.,]?[0-9]+(?:[eE][-+]?[0-9]+)?$").any()
+def _mark_shown(cells: list[str]) -> str | None:
+    return next((match[1] or match[2] for match in map(_FRACTION.fullmatch, cells) if match), None)
 
 
-def _take_floats(
-    text: pl.Series, plain: PlainColumns, extra_missing: Collection[str], is_settled: bool
-) -> pl.Series | None:
-    mark = plain.mark
-    if not is_settled:
-        first = text.drop_nulls().head(_FIRST_CELLS)
-        # Not 1.234, which has three places after one to three digits, and so may be a thousand.
-        shown = first.str.extract(r"^[-+]?(?:(?:0?|[0-9]{4,})[.,][0-9]+|[0-9]+[.,](?:[0-9]{1,2}|[0-9]{4,}))$", 0)
-        marks = shown.str.extract("([.,])").drop_nulls().unique()
-        if len(marks) != 1 or mark not in (None, marks[0]):
-            return None
-        mark = marks[0]
+def _take_floats(text: pl.Series, mark: str, plain: PlainColumns, extra_missing: Collection[str]) -> pl.Series | None:
+    if plain.mark not in (None, mark):
+        return None
     if mark == ",":
         if text.str.contains(".", literal=True).any():
             return None

@@ -2,14 +2,13 @@
 
 import csv
 import io
-import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import dropwhile, islice
 from typing import BinaryIO, NamedTuple
 
 from keyaki.files.limits import MOST_CELL_CHARACTERS, MOST_LINE_BYTES, check_cell
-from keyaki.files.numbers import pattern
+from keyaki.files.numbers import is_number
 from keyaki.files.source import Row
 
 SEPARATOR_NAMES = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma"}  # on a tie, the rarer in text wins
@@ -86,6 +85,5 @@ def _regularity(lines: list[str], separator: str) -> int:
 
 def _is_column_of_numbers(lines: list[str]) -> bool:
     """A name over 1,5 and 2,25 is one column, not a title over two."""
-    number = re.compile(f"{pattern(',')}|{pattern('.')}")
-    rest = list(dropwhile(lambda line: "," not in line and not number.match(line.strip()[:60]), lines))
-    return len(rest) < len(lines) and sum(bool(number.match(line.strip()[:60])) for line in rest) > 0.8 * len(rest)
+    rest = list(dropwhile(lambda line: "," not in line and not is_number(line.strip()), lines))
+    return len(rest) < len(lines) and sum(is_number(line.strip()) for line in rest) > 0.8 * len(rest)

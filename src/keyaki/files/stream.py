@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from keyaki._messages import listing, suggestion
+from keyaki.files.categories import Spellings
 from keyaki.files.conventions import Conventions
 from keyaki.files.header import MADE_UP_NAME
 from keyaki.files.libsvm import LABEL, Libsvm, select_columns, uses_index_zero
@@ -18,7 +19,7 @@ from keyaki.files.source import Batch, PlainColumns, Remark, Remarks, Source
 from keyaki.files.typed import as_text
 from keyaki.files.values import Interpreter
 from keyaki.files.whole import Places, find_columns
-from keyaki.files.words import Spellings, match_names
+from keyaki.files.words import match_names
 from keyaki.table.schema import CategoryType, Schema, TimeType
 
 
@@ -95,7 +96,7 @@ class Stream:
     def _conform(self, column: pl.Series, position: int, interpreter: Interpreter, batch: Batch) -> pl.Series:
         if position in self._spellings:
             values, is_unseen = self._spellings[position].match(as_text(column), self._options.missing)
-            if is_unseen.any():
+            if is_unseen is not None:
                 remark = Remark(f"Column {column.name!r}: categories that training did not see count as missing")
                 self.remarks.add_lines({remark: np.asarray(batch.lines)[is_unseen.to_numpy()]})
             return values

@@ -1,13 +1,16 @@
 """From a column of cells to values: by what the cells hold, or by what a model expects of them."""
 
 import re
-from collections.abc import Callable
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import polars as pl
 
 from keyaki._messages import listing
 from keyaki.files import dates, numbers, words
+from keyaki.files.categories import tidy_text
 from keyaki.files.conventions import Conventions
 from keyaki.files.options import Options
 from keyaki.files.source import Remarks, excerpt
@@ -26,24 +29,27 @@ class Interpreter(NamedTuple):
     def infer(self, text: pl.Series, keep_labels: bool) -> pl.Series:
         """Numbers, dates, times of day, booleans (unless `keep_labels`) or tidied text."""
         sample = self._sample(text)
-        if sample.is_empty():
+
+        def share(has_form: Callable[[str], bool]) -> float:
+            return sum(count for cell, count in sample.items() if has_form(cell)) / sample.total()
+
+        if not sample:
             tidied = self.tidy(text)
             return tidied if tidied.count() else tidied.cast(pl.Float64)
-        first = words.narrow(words.spread(sample, 100))
-        if _is_most(int(numbers.are_numbers(sample).sum()), sample) and not self._holds_codes(text, sample):
+        if share(numbers.is_number) > 0.5 and not self._holds_codes(text, sample):
             values = self._unless_strays(text, self._read_numbers(text), "numbers")
-        elif _is_most(sum(map(dates.is_date, first)), first):
+        elif share(dates.is_date) > 0.5:
             values = self._unless_strays(text, self._read_dates(text), "dates")
-        elif dates.read_clocks(first).count() == len(first):
+        elif all(map(dates.is_clock, sample)):
             values = self._if_complete(text, words.per_level(text, dates.read_clocks))
-        elif not keep_labels and not words.read_truth(sample, words.TRUTH).has_nulls():
+        elif not keep_labels and all(words.fold(cell) in words.TRUTH for cell in sample):
             values = self._if_complete(text, words.read_truth(text, words.TRUTH))
         else:
             values = None
         return self.tidy(text) if values is None else values.alias(text.name)
 
     def tidy(self, text: pl.Series, find_missing: bool = True) -> pl.Series:
-        tidied, merged = words.tidy_text(text, self.options.missing if find_missing else None)
+        tidied, merged = tidy_text(text, self.options.missing if find_missing else None)
         if merged:
             spelling = min(merged)
             more = f", and {len(merged) - 1:,} more spellings merged" if len(merged) > 1 else ""
@@ -74,16 +80,18 @@ class Interpreter(NamedTuple):
         self._refuse(text, self._strays(text, values), "had dates in training")
         return values
 
-    def _sample(self, text: pl.Series) -> pl.Series:
+    def _sample(self, text: pl.Series, is_sifted: bool = False) -> Counter[str]:
         """Cells that are not missing. A type needs most of them, and is then checked against every cell."""
-        sample = words.spread(text)
-        present = sample.filter(~words.are_missing(sample, self.options.missing))
-        if len(present) < 100 and len(sample) < text.count():
-            return words.spread(text.filter(~words.are_missing(text, self.options.missing)))
-        return present
+        drawn, sample = words.spread(text).to_list(), Counter[str]()
+        for cell, count in Counter(drawn).items():
+            if not words.is_missing_word(cell) and cell.strip() not in self.options.missing:
+                sample[unicodedata.normalize("NFKC", cell[:200]).strip(words.PADDING)] += count
+        if sample.total() < 100 and len(drawn) < text.count() and not is_sifted:
+            return self._sample(text.filter(~words.are_missing(text, self.options.missing)), is_sifted=True)
+        return sample
 
-    def _holds_codes(self, text: pl.Series, sample: pl.Series) -> bool:
-        if sample.str.contains("[.,]").any() or not (are_codes := numbers.are_codes(text)).any():
+    def _holds_codes(self, text: pl.Series, sample: Collection[str]) -> bool:
+        if any("." in cell or "," in cell for cell in sample) or not (are_codes := numbers.are_codes(text)).any():
             return False
         self.remarks.add(f"Column {text.name!r}: kept as text, for codes such as {excerpt(text.filter(are_codes)[0])}")
         return True
@@ -142,7 +150,3 @@ class Interpreter(NamedTuple):
                 f"Column {text.name!r} {expectation}, but has {excerpt(cell)} on {self.locate(rows[0])}{more}. "
                 f"Correct it, or give {self.options.spell('missing', cell[:40])} if it means missing{other_way}."
             )
-
-
-def _is_most(count: float, sample: pl.Series) -> bool:
-    return count * 2 > len(sample)

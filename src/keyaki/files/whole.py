@@ -1,5 +1,6 @@
 """Reading a whole file, with each column's type decided from all its cells."""
 
+import math
 import os
 from bisect import bisect_right
 from collections.abc import Collection, Sequence
@@ -86,7 +87,7 @@ def _read_source(source: Source, options: Options, labels: Collection[str]) -> R
             )
         if source.is_typed:
             return column
-        if column.dtype.is_float() and column.is_nan().any():
+        if column.dtype.is_float() and math.isnan(column.sum()):
             column = column.fill_nan(None)
         return interpreter.dates_in_disguise(column)
 

@@ -1,14 +1,13 @@
-"""Words in cells: the spellings of missing, yes and no, and of one category or name."""
+"""Words in cells: the spellings of missing, of yes and no, and of one name."""
 
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Sequence
-from typing import Literal
+from typing import Any
 
 import polars as pl
 
 _SAMPLE_SIZE = 1000
-_MOST_SPELLINGS = 100_000  # in a sample. Past this a column holds ids or prose, where case may matter
 PADDING = " \t\r\n\0\u00a0\u3000\u200b\ufeff"
 
 # Among text only these are missing, as "None", "Na" and "." may be categories.
@@ -44,8 +43,9 @@ def spread(column: pl.Series, size: int = _SAMPLE_SIZE) -> pl.Series:
 
 def on_all_cores(column: pl.Series, expression: pl.Expr) -> pl.Series:
     """An expression of `pl.first()`. A series' own methods use one core."""
-    engine: Literal["streaming", "in-memory"] = "streaming" if len(column) > 50 * _SAMPLE_SIZE else "in-memory"
-    return column.to_frame().lazy().select(expression).collect(engine=engine).to_series()
+    if len(column) < 50 * _SAMPLE_SIZE:
+        return column.to_frame().select(expression).to_series()
+    return column.to_frame().lazy().select(expression).collect(engine="streaming").to_series()
 
 
 def per_level(text: pl.Series, convert: Callable[[pl.Series], pl.Series]) -> pl.Series:
@@ -58,22 +58,31 @@ def per_level(text: pl.Series, convert: Callable[[pl.Series], pl.Series]) -> pl.
 
 
 def is_missing_word(cell: str) -> bool:
+    """Whether it would be missing in a column of numbers or dates."""
     return unicodedata.normalize("NFKC", cell).strip(PADDING).lower() in _MISSING_VALUES
 
 
 def are_missing(text: pl.Series, extra: Collection[str]) -> pl.Series:
-    """Which cells would be missing in a column of numbers or dates."""
+    """`is_missing_word` for a whole column, with further words."""
     words = [*_MISSING_VALUES, *(unicodedata.normalize("NFKC", word).lower() for word in extra)]
     return per_level(text, lambda cells: narrow(cells).str.to_lowercase().is_in(words)).fill_null(True)
 
 
+def map_levels(text: pl.Series, convert: Callable[[str], Any], dtype: Any) -> pl.Series:
+    """A Python function of each cell, called once for each distinct one."""
+    levels = text.unique().drop_nulls()
+    converted = pl.Series([convert(level) for level in levels.to_list()], dtype=dtype)
+    return on_all_cores(text, pl.first().replace_strict(levels, converted, default=None, return_dtype=dtype))
+
+
 def read_truth(text: pl.Series, words: dict[str, bool]) -> pl.Series:
-    return per_level(text, lambda cells: fold(cells).replace_strict(words, default=None, return_dtype=pl.Boolean))
+    return map_levels(text, lambda cell: words.get(fold(cell)), pl.Boolean)
 
 
-def fold(text: pl.Series) -> pl.Series:
+def fold(cell: str) -> str:
     """What is the same in all spellings of a category: no width, case, stray space or closing full stop."""
-    return narrow(text).str.to_lowercase().str.replace_all(r"\s+", " ").str.replace(r"(\w)\.$", "$1")
+    key = " ".join(unicodedata.normalize("NFKC", cell).strip(PADDING).lower().split())
+    return key[:-1] if key[-1:] == "." and key[-2:-1].isalnum() else key
 
 
 def find_name(wanted: str, names: Sequence[str]) -> str | None:
@@ -95,77 +104,11 @@ def fold_name(name: str) -> str:
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
-def missing_among_text(levels: pl.Series, extra: Collection[str] = ()) -> list[str]:
+def missing_among_text(levels: Sequence[str], extra: Collection[str] = ()) -> set[str]:
     """The words that mean missing beside these other words."""
-    others = [level.strip(PADDING) for level in levels.drop_nulls().head(_SAMPLE_SIZE)]
-    others = [level for level in others if level not in _MISSING_TEXT]
-    meant = {"-", "--", "－"} if {"+", "＋"} & set(others) else set()
-    if others and sum(bool(_PLACE_CODES.fullmatch(level.upper())) for level in others) >= 0.75 * len(others):
+    others = {level.strip(PADDING) for level in levels} - _MISSING_TEXT
+    meant = {"-", "--", "－"} if {"+", "＋"} & others else set()
+    codes = (level for level in others if len(level) < 6 and _PLACE_CODES.fullmatch(level.upper()))
+    if others and sum(1 for _ in codes) >= 0.75 * len(others):
         meant.add("NA")  # Namibia, or North America
-    return [*(_MISSING_TEXT - meant), *extra]
-
-
-def tidy_text(text: pl.Series, extra_missing: Collection[str] | None) -> tuple[pl.Series, dict[str, str]]:
-    """Each category in its commonest spelling, and the spellings that were merged into another.
-
-    With `extra_missing` None, no word is taken for missing.
-    """
-
-    def trim(cells: pl.Series) -> pl.Series:
-        cells = on_all_cores(cells, pl.first().str.strip_chars(PADDING))
-        if extra_missing is None:
-            return cells
-        is_missing = cells.is_in(missing_among_text(cells, extra_missing))
-        return cells.set(is_missing, None) if is_missing.any() else cells
-
-    if len(text) > _MOST_SPELLINGS and spread(text, 5 * _SAMPLE_SIZE).n_unique() > _distinct_draws(_MOST_SPELLINGS):
-        return trim(text), {}
-    levels = pl.DataFrame({"written": text.unique().drop_nulls()})
-    levels = levels.with_columns(trimmed=trim(levels["written"]).str.normalize("NFC"))
-    levels = levels.with_columns(key=fold(levels["trimmed"]), chosen="trimmed")
-    if levels["key"].n_unique() < levels["trimmed"].n_unique():
-        counts = text.to_frame("written").with_row_index().group_by("written").agg(pl.len(), pl.col("index").min())
-        levels = levels.join(counts, "written").with_columns(pl.col("len").sum().over("trimmed"))
-        levels = levels.sort("len", "index", descending=[True, False])
-        levels = levels.with_columns(chosen=pl.col("trimmed").first().over("key"))
-    changed = levels.filter(pl.col("written").ne_missing(pl.col("chosen")))
-    merged = dict(changed.filter(pl.col("trimmed") != pl.col("chosen")).select("trimmed", "chosen").iter_rows())
-    return (
-        on_all_cores(text, pl.first().replace(changed["written"], changed["chosen"])) if len(changed) else text
-    ), merged
-
-
-def _distinct_draws(n_levels: int) -> float:
-    """How many different ones to expect among 5,000 draws from so many levels."""
-    return n_levels * (1 - (1 - 1 / n_levels) ** (5 * _SAMPLE_SIZE))
-
-
-class Spellings:
-    """Finds a model's categories in cells that may spell them another way."""
-
-    def __init__(self, levels: Sequence[str]) -> None:
-        self._levels = pl.Series(levels, dtype=pl.String)
-        self._keys: list[tuple[Callable[[pl.Series], pl.Series], pl.DataFrame]] = []
-        for make_key in (lambda text: text), fold, _as_resaved:
-            keys = pl.DataFrame({"key": make_key(self._levels), "level": self._levels})
-            self._keys.append((make_key, keys.filter(pl.col("key").is_unique())))
-        self._missing = missing_among_text(self._levels)
-
-    def match(self, text: pl.Series, extra_missing: Collection[str]) -> tuple[pl.Series, pl.Series]:
-        """Each cell's category or null, and which cells hold one that the model has not seen."""
-        written = text.unique().drop_nulls()
-        is_missing = written.str.strip_chars(PADDING).is_in([*self._missing, *extra_missing])
-        found = written.clear(len(written))
-        for attempt, (make_key, keys) in enumerate(self._keys):
-            if found.has_nulls():
-                sought = make_key(written.set(is_missing, None) if attempt else written)
-                found = found.fill_null(sought.replace_strict(keys["key"], keys["level"], default=None))
-        unseen = written.filter(found.is_null() & ~is_missing)
-        matched = text if found.equals(written) else text.replace(written, found)
-        return matched, text.is_in(unseen.implode()).fill_null(False)
-
-
-def _as_resaved(text: pl.Series) -> pl.Series:
-    """What survives a spreadsheet, which turns 007 into 7 and may turn yes into TRUE."""
-    text = fold(text).replace({word: str(truth) for word, truth in TRUTH.items()})
-    return text.str.replace(r"^0*([0-9]+)(\.0+)?$", "$1")
+    return (_MISSING_TEXT - meant) | set(extra)

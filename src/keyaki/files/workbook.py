@@ -77,7 +77,7 @@ def _column_number(letters: bytes) -> int:
 
 
 def _choose_sheet(book: CalamineWorkbook, options: Options) -> tuple[CalamineSheet, list[str]]:
-    """The sheet named or numbered, or else the first visible one that is more than a cover, and the names of the others."""
+    """The sheet asked for, or else the first visible one that is more than a cover; and the others' names."""
     sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     names = [sheet.name for sheet in sheets]
     if options.sheet is None:
