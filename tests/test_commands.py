@@ -200,6 +200,20 @@ def test_batches_change_nothing_even_if_only_the_last_shows_the_date_order(keyak
     assert pl.read_parquet("out.parquet").rows() == list(zip(table["id"].cast(str), map(float, expected), strict=True))
 
 
+def test_the_model_remembers_missing_words_and_units(keyaki):
+    table = "size,y\n" + "1 kg,low\n5 kg,mid\n-999,high\nunknown,high\n" * 20
+    keyaki("fit", save("t.csv", table), "--target", "y", "--missing", "-999", "--missing", "unknown")
+    assert predictions(keyaki, save("new.csv", "size\n\n1\n-999.0\nunknown\n")) == ["high", "low", "high", "high"]
+    assert "is in 'g', but 'kg' is expected" in keyaki("predict", "model.keyaki", save("g.csv", "Size\n700 g\n")).err
+
+
+def test_row_numbers_and_empty_columns_are_not_needed_at_predict(keyaki):
+    table = '"",Id,x,note,y\n' + "".join(f"row {i},{i},{i % 2},,{'ab'[i % 2]}\n" for i in range(40))
+    out = keyaki("fit", save("t.csv", table), "--target", "y").out
+    assert re.search("'column_1' only names the rows.*'Id' only numbers the rows.*'note' is empty", out, re.DOTALL)
+    assert predictions(keyaki, save("new.csv", "x\n1\n")) == ["b"]
+
+
 def test_unseen_categories_are_said(keyaki, shop):
     new = save("new.csv", "code,town,sales,day,member\n007,Nara,1,,\n007,Kobe,1,,\n")
     assert re.search("'town'.*did not see.*line 3", keyaki("predict", "model.keyaki", new).out)
@@ -253,6 +267,23 @@ def test_a_sheet_that_would_overflow_is_refused(keyaki, awkward, monkeypatch):
     monkeypatch.setattr(write, "_SHEET_ROWS", len(AWKWARD))
     assert "A sheet holds at most 8 rows" in keyaki(*awkward, "out.xlsx").err
     assert not Path("out.xlsx").exists()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on file size")
+@pytest.mark.parametrize("output", ["out.csv", "out.xlsx", "out.parquet"])
+def test_a_full_disk_leaves_the_old_output_whole(keyaki, shop, output):
+    import resource
+
+    predictions(keyaki, "shop.csv")  # so that nothing is left to compile and cache
+    save(output, "precious")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (500, limits[1]))
+    try:
+        outcome = keyaki("predict", "model.keyaki", "shop.csv", "--output", output)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert outcome.err.startswith(f"Error: {output}: File too large")
+    assert Path(output).read_text() == "precious"
 
 
 FILES = {

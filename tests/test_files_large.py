@@ -81,6 +81,12 @@ def test_one_late_fault_is_named_with_its_line(read_with, line):
         read_with(line)
 
 
+def test_a_stray_quotation_mark_does_not_shift_the_end_of_a_block(tmp_path):
+    rows = [f'{i},5" disk' if i % 97 == 0 else f'{i},"a\nb\nc\nd"' for i in range(3000)]
+    (path := tmp_path / "t.csv").write_text("\n".join(["n,text", *rows]))
+    assert read_whole(path, Options()).frame["n"].to_list() == list(range(3000))
+
+
 def random_table(rng):
     n_rows = rng.choice([8, 40, 400])
     words = ["東京都の港区", "大阪府", "a, b", "c; d", 'say "hi"', "two\nlines", "x|y", "plain"]

@@ -60,6 +60,7 @@ SAME = {
     "mixed line ends": CLEAN.replace("\n", "\r", 1).replace("\n", "\r\n", 1),
     "no last line end": CLEAN.rstrip(),
     "hint for Excel": "sep=;\n" + CLEAN.replace(",", ";"),
+    "end mark of DOS": CLEAN + "\x1a",
     "bom": "\ufeff" + CLEAN,
     "utf-16": CLEAN.encode("utf-16"),
     "utf-16 without bom": CLEAN.encode("utf-16-le"),
@@ -88,6 +89,8 @@ SKIPPED = {
     "groups over names": (",Sales,,When\n" + CLEAN, "Sales When"),
     "units": (HEADER + ",(yen),(items),\n" + BODY, "header of 2 rows"),
     "bare units": (HEADER + "-,円,個,-\n" + BODY, "header of 2 rows"),
+    "no units": (HEADER + ",-,-,\n" + BODY, "header of 2 rows"),
+    "json with a comment": ("// sales\n" + TWIN.write_ndjson().replace("null", "NaN"), "comments (line 1)"),
     "empty rows": (CLEAN.replace("Osaka", "\n ,,,\nOsaka"), "empty rows (line 3 and 1 more)"),
     "repeated header": (CLEAN.replace("Nara", HEADER + "Nara"), "repeated (line 4)"),
     "empty columns": (each_line(lambda line: f",{line},,"), "neither name nor values: 3"),
@@ -247,7 +250,7 @@ def workbook(fill):
 
 def test_workbook_with_a_title_merged_cells_and_a_total(read):
     def fill(book):
-        book.add_worksheet("blank")
+        book.add_worksheet("cover").write_column("A1", ["Sales", "January"])
         sheet = book.add_worksheet("売上")
         sheet.merge_range("B1:E1", "Sales report")
         sheet.merge_range("B3:B4", "city")
@@ -270,6 +273,15 @@ def test_workbook_with_a_title_merged_cells_and_a_total(read):
         assert read(content, sheet=sheet).frame.rows() == [("g", 1.234), ("g", 2.345)]
     with pytest.raises(ValueError, match=r"no sheet 'others'\. Did you mean 'other'"):
         read(content, sheet="others")
+
+
+def test_numbers_typed_as_text_in_a_workbook_say_nothing_of_true_numbers(read):
+    def fill(book):
+        sheet = book.add_worksheet()
+        for i, row in enumerate([("true", "typed", "other"), (1.234, "1.234", "0,5"), (2.5, "2.345", "1,5")]):
+            sheet.write_row(i, 0, row)
+
+    assert read(workbook(fill)).frame.row(0) == (1.234, 1234, 0.5)
 
 
 def test_libsvm_stays_sparse(tmp_path):

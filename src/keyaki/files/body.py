@@ -29,7 +29,7 @@ def to_batch(rows: list[Row], layout: Layout, is_last: bool) -> Batch:
     width, kept = len(layout.names), []
     headers = [row.filled for row in layout.header if cells_that_clash(row, layout.kinds) or len(row.filled) > 1]
     for row in rows:
-        if not "".join(row.cells).strip():
+        if width > 1 and not "".join(row.cells).strip():  # in a lone column, that is a missing value
             remarks[EMPTY_ROWS].append(row.line)
         elif any(header[0] in row.cells and header == row.filled for header in headers):
             remarks[_REPEATED_HEADERS].append(row.line)
@@ -41,7 +41,7 @@ def to_batch(rows: list[Row], layout: Layout, is_last: bool) -> Batch:
                 "Put quotation marks around a cell that holds the separator."
             )
         else:
-            if not layout.unnamed.issuperset(layout.names[len(row.cells) :]):
+            if row.cells and not layout.unnamed.issuperset(layout.names[len(row.cells) :]):
                 remarks[_SHORT_ROWS].append(row.line)
             kept.append(Row(row.line, (row.cells + [""] * width)[:width]))
     columns = zip(*(row.cells for row in kept), strict=True) if kept else [()] * width

@@ -14,6 +14,11 @@ _JAPANESE = re.compile("[ぁ-ヿ一-鿿]")
 _MARK_NAMES = {".": "point", ",": "comma"}
 
 
+def remembered_missing(in_training: Mapping[str, str]) -> list[str]:
+    """The words that the user called missing in the training file."""
+    return [key.removeprefix("missing:") for key in in_training if key.startswith("missing:")]
+
+
 class Conventions:
     """The evidence, strongest first: an option, the column, the file's other columns, the model's training file.
 
@@ -31,6 +36,7 @@ class Conventions:
         self._source, self._options, self._remarks, self._survey = source, options, remarks, survey
         # Another separator betrays another program or country, whose habits training says nothing about.
         self._in_training = in_training if in_training.get("separator") == (source.separator or "") else {}
+        self._units = {key: unit for key, unit in in_training.items() if key.startswith("unit:")}
         self.marks: dict[str, str] = {}  # by column
         self._plain_marks: set[str] = set()  # of columns that are numbers already, which the survey misses
         self._orders: dict[str, str] = {}
@@ -40,7 +46,8 @@ class Conventions:
         """What a model should keep, to read a single row as it read this file. These keys are in model files."""
         used = {"decimal": set(self.marks.values()), "date_order": set(self._orders.values())}
         settled = {name: choices.pop() for name, choices in used.items() if len(choices) == 1}
-        return settled | {"separator": self._source.separator or ""}
+        settled |= {f"missing:{word}": "" for word in self._options.missing}
+        return settled | self._units | {"separator": self._source.separator or ""}
 
     def take_marks(self, plain: PlainColumns) -> None:
         floats = [name for name, dtype in plain.dtypes.items() if dtype == pl.Float64]
@@ -82,6 +89,13 @@ class Conventions:
         if "." in example:
             return self._source.separator != ";"  # semicolons are for countries whose comma is taken
         return narrow(spread(text)).str.contains("^-?[1-9][0-9]{2}$").any()  # 987 belongs with 1234, not with 1.234
+
+    def unit(self, text: pl.Series) -> str:
+        if unit := numbers.find_unit(text):
+            earlier = self._units.setdefault(f"unit:{text.name}", unit)
+            if not numbers.is_same_unit(unit, earlier):
+                raise ValueError(f"Column {text.name!r} is in {unit!r}, but {earlier!r} is expected. Convert it.")
+        return unit
 
     def date_order(self, text: pl.Series) -> str:
         if text.name not in self._orders:

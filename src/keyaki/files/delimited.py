@@ -116,6 +116,8 @@ class Delimited(Source):
                     break
             data = _read_back(file, start)
             is_regular = quotes_are_regular(data, separator)
+        elif is_regular and (last := data.rfind(QUOTE)) > 0 and data[last - 1] in (separator, NEWLINE, QUOTE):
+            is_regular = quotes_are_regular(data, separator)  # it may open a cell, if a stray one evened the count
         if not is_regular:  # only a parser can tell where a record ends
             file.seek(start)
             with contextlib.suppress(ValueError):  # it comes again, with its true line, when the block is parsed
@@ -168,7 +170,7 @@ class Delimited(Source):
             lengths = cells.select(pl.col(pl.String).str.len_bytes().max() > MOST_CELL_CHARACTERS)
             if any(column.any() for column in lengths):
                 return None
-        empty = _empty_rows(cells)
+        empty = _empty_rows(cells) if cells.width > 1 else np.empty(0, int)
         if self._repeats_header(cells) or self._has_short_row(cells, data, len(empty)):
             return None
         return _Parsed(cells, n_lines, starts, empty)

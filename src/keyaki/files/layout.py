@@ -186,6 +186,8 @@ def find_layout(rows: list[Row], options: Options, expected: Collection[str], ma
         advice = f"If the first row is one, give {options.spell('header', rows[top].line)}"
         remarks[Remark(f"No header found, so columns are numbered. {advice}", is_caution=True)] = [rows[top].line]
     first_line = rows[found.stop].line if found.stop < len(rows) else rows[-1].line + 1
+    if length == 1 and header:  # an empty line is a missing value
+        first_line = header[-1].line + 1 + header[-1].cells[0].count("\n")
     return Layout(names, unnamed, header, first_line, head.kinds, remarks)
 
 

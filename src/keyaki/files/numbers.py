@@ -10,6 +10,7 @@ from keyaki.files.words import narrow, on_all_cores, per_level, spread
 _CURRENCIES = ["US$", "R$", "USD", "EUR", "JPY", "GBP", "CHF", *"$€£¥₩₹\\"]  # Shift_JIS has ¥ where \ is
 _MEASURES = "mm cm km m2 m3 m mg kg g ml mL L kWh kW °C °F kcal lb lbs ms min 時間 か月 ヶ月"
 UNITS = sorted([*_CURRENCIES, *_MEASURES.split(), *"%円人件個歳才回台本枚点名年日分秒度"], key=len, reverse=True)
+_SAME_UNITS = {"¥", "\\", "円", "JPY"}, {"$", "US$", "USD"}, {"€", "EUR"}, {"£", "GBP"}
 _MINUSES = "−–‐▲△"
 _SPACES = " \u00a0\u202f"
 _THOUSANDS = {".": f",'’{_SPACES}", ",": f".'’{_SPACES}"}  # by decimal mark
@@ -61,13 +62,21 @@ def count_marks(text: pl.Series) -> tuple[dict[str, int], pl.Series]:
     return {mark: count for mark, count in counts.items() if count}, text.filter(by_point & by_comma)
 
 
-def read_numbers(text: pl.Series, mark: str) -> pl.Series:
-    """Integers if all are written so, else floats. Null for other cells, and for those in another unit."""
+def find_unit(text: pl.Series) -> str:
+    """The commonest unit, or "" if there is none. Percent needs most of the cells."""
     sample = narrow(spread(text))
     unit = _commonest_unit(sample)
-    if unit == "%" and sample.str.ends_with("%").sum() * 2 < are_numbers(sample).sum():
-        unit = ""
-    return per_level(text, lambda cells: _read(cells, mark, unit))
+    return "" if unit == "%" and sample.str.ends_with("%").sum() * 2 < are_numbers(sample).sum() else unit
+
+
+def is_same_unit(one: str, other: str) -> bool:
+    return one == other or any({one, other} <= spellings for spellings in _SAME_UNITS)
+
+
+def read_numbers(text: pl.Series, mark: str, unit: str | None = None) -> pl.Series:
+    """Integers if all are written so, else floats. Null for other cells, and for those in another unit."""
+    chosen = find_unit(text) if unit is None else unit
+    return per_level(text, lambda cells: _read(cells, mark, chosen))
 
 
 def _commonest_unit(text: pl.Series) -> str:

@@ -14,7 +14,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-import polars as pl
+from polars.exceptions import PanicException, PolarsError
 
 from keyaki.files.delimited import Delimited
 from keyaki.files.libsvm import Libsvm, is_libsvm
@@ -26,6 +26,7 @@ from keyaki.files.typed import JsonLines, Parquet, is_json_lines
 _HEAD_BYTES = 200_000
 _PIECE_BYTES = 2**22
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp932", "cp1252"]
+_DAMAGE = EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, PolarsError, PanicException
 _OTHER_FORMATS = {
     rb"\xd0\xcf\x11\xe0": "an old or password-protected Excel file",
     rb"\x89KEYAKI": "a keyaki model",
@@ -48,7 +49,7 @@ def naming_file(path: str | os.PathLike[str], options: Options) -> Iterator[None
         ) from None
     except ValueError as error:
         raise ValueError(f"{display_name(path)}: {error}") from None
-    except (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, pl.exceptions.PolarsError) as error:
+    except _DAMAGE as error:
         cause = str(error).partition("\n")[0][:200]
         raise ValueError(f"{display_name(path)}: It is damaged or cut short ({cause}). Save it again.") from error
 

@@ -26,7 +26,9 @@ class Options:
     def __post_init__(self) -> None:
         self.separator = _MARK_NAMES.get(self.separator or "", self.separator)
         self.decimal = _MARK_NAMES.get(self.decimal or "", self.decimal)
-        self.missing = [self.missing] if isinstance(self.missing, str) else list(self.missing or ())
+        self.missing = (
+            [self.missing] if isinstance(self.missing, str) else list(dict.fromkeys(map(str, self.missing or ())))
+        )
         self.text = [self.text] if isinstance(self.text, str) else list(self.text or ())
         is_separator = (mark := self.separator or ",").isascii() and len(mark) == 1 and mark not in '"\r\n'
         for name, is_allowed, allowed in (

@@ -18,8 +18,6 @@ _FRACTION = re.compile(r"[-+]?(?:(?:0?|[0-9]{4,})([.,])[0-9]+|[0-9]+([.,])(?:[0-
 def take_plain(text: pl.Series, plain: PlainColumns, extra_missing: Collection[str]) -> pl.Series | None:
     """A batch of a column as numbers, if that is all it holds and they can mean only one thing. Updates `plain`."""
     dtype = plain.dtypes.pop(text.name, None)
-    if any(map(numbers.is_number, extra_missing)):
-        return None  # -999 would parse as a number
     first = [] if dtype == pl.Float64 else text.drop_nulls().head(_FIRST_CELLS).to_list()
     mark = plain.mark if dtype == pl.Float64 else _mark_shown(first)
     if mark is not None:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Generator, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import polars as pl
 
 from keyaki._messages import listing, suggestion
 from keyaki.files.categories import Spellings
-from keyaki.files.conventions import Conventions
+from keyaki.files.conventions import Conventions, remembered_missing
 from keyaki.files.header import MADE_UP_NAME
 from keyaki.files.libsvm import LABEL, Libsvm, select_columns, uses_index_zero
 from keyaki.files.opening import naming_file, open_source
@@ -34,7 +35,8 @@ class Stream:
     def __init__(
         self, path: str | os.PathLike[str], options: Options, schema: Schema, keep: Sequence[str] = ()
     ) -> None:
-        self._path, self._options, self._schema, self._keep = path, options, schema, keep
+        self._path, self._schema, self._keep = path, schema, keep
+        self._options = replace(options, missing=[*options.missing, *remembered_missing(schema.conventions)])
         self.remarks = Remarks()
         self._spellings = {
             position: Spellings([str(level) for level in kind.levels])
@@ -54,7 +56,10 @@ class Stream:
         def survey() -> Iterator[pl.DataFrame]:
             return (batch.cells.select(pl.col(pl.String)) for batch in source.batches(PlainColumns()))
 
-        conventions = Conventions(source, self._options, remarks, survey, self._schema.conventions)
+        # The model knows units by its own names for the columns, which this file may spell otherwise.
+        keys = {f"unit:{old}": f"unit:{new}" for old, new in zip(self._schema.names or names, names, strict=True)}
+        in_training = {keys.get(key, key): value for key, value in self._schema.conventions.items()}
+        conventions = Conventions(source, self._options, remarks, survey, in_training)
         plain = PlainColumns(mark=self._options.decimal)
         candidates = {name for position, name in enumerate(names) if position not in self._schema.types} - set(kept)
         for batch in source.batches(plain):
@@ -102,9 +107,9 @@ class Stream:
             return values
         if isinstance(self._schema.types.get(position), TimeType):
             return column if column.dtype in (pl.Date, pl.Datetime) else interpreter.as_dates(as_text(column))
-        if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Duration, pl.Time):
-            return column
-        return interpreter.as_numbers(as_text(column))
+        if not column.dtype.is_numeric() and column.dtype not in (pl.Boolean, pl.Duration, pl.Time):
+            column = interpreter.as_numbers(as_text(column))
+        return interpreter.without_missing_numbers(column)
 
     def _sparse_parts(self, source: Libsvm) -> Iterator[Part]:
         if self._schema.types or not all(name.isdecimal() for name in self._schema.names or []):

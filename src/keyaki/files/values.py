@@ -49,12 +49,20 @@ class Interpreter(NamedTuple):
         return self.tidy(text) if values is None else values.alias(text.name)
 
     def tidy(self, text: pl.Series, find_missing: bool = True) -> pl.Series:
+        text = text if find_missing or not self.options.missing else text.replace(self.options.missing, None)
         tidied, merged = tidy_text(text, self.options.missing if find_missing else None)
         if merged:
             spelling = min(merged)
             more = f", and {len(merged) - 1:,} more spellings merged" if len(merged) > 1 else ""
             self.remarks.add(f"Column {text.name!r}: {excerpt(spelling)} read as {excerpt(merged[spelling])}{more}")
         return tidied
+
+    def without_missing_numbers(self, values: pl.Series) -> pl.Series:
+        """`--missing -999` holds for -999.0 too, and where the format has numbers of its own."""
+        if self.options.missing and values.dtype.is_numeric():
+            named = pl.Series(self.options.missing).cast(pl.Float64, strict=False).drop_nulls().to_list()
+            return values.set(values.cast(pl.Float64).is_in(named).fill_null(False), None) if named else values
+        return values
 
     def dates_in_disguise(self, values: pl.Series) -> pl.Series:
         """Numbers as dates, if the column's name says so and all of them are days of a likely year."""
@@ -102,7 +110,7 @@ class Interpreter(NamedTuple):
 
     def _read_numbers(self, text: pl.Series) -> pl.Series:
         text = self._without_named_missing(text)
-        return numbers.read_numbers(text, self.conventions.decimal_mark(text))
+        return numbers.read_numbers(text, self.conventions.decimal_mark(text), self.conventions.unit(text))
 
     def _read_dates(self, text: pl.Series) -> pl.Series:
         text = self._without_named_missing(text)

@@ -85,6 +85,7 @@ def _read_source(source: Source, options: Options, labels: Collection[str]) -> R
             column = (
                 interpreter.tidy(column, False) if source.is_typed else interpreter.infer(column, column.name in labels)
             )
+        column = interpreter.without_missing_numbers(column)
         if source.is_typed:
             return column
         if column.dtype.is_float() and math.isnan(column.sum()):

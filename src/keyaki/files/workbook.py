@@ -24,12 +24,12 @@ class Workbook(Source):
     place = "row"
 
     def __init__(self, path: Path, options: Options, expected: Collection[str]) -> None:
-        _check_size(path)
         try:
+            _check_size(path)
             with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
                 sheet, others = _choose_sheet(book, options)
                 values = sheet.to_python()
-        except CalamineError as error:
+        except (CalamineError, RuntimeError, OSError) as error:  # the last two are zipfile's
             raise ValueError(f"It is not a sound xlsx workbook ({error}). Save it again as xlsx or CSV.") from None
         top = (sheet.start or (0, 0))[0] + 1
         rows = [Row(line, [_as_text(cell, line) for cell in cells]) for line, cells in enumerate(values, top)]
@@ -38,7 +38,9 @@ class Workbook(Source):
         self._batch = to_batch([row for row in rows if row.line >= layout.first_line], layout, is_last=True)
         self.names, self.unnamed, self.opening_remarks = layout.names, layout.unnamed, layout.remarks
         self.float_columns = {
-            name for j, name in enumerate(self.names) if any(isinstance(row[j], float) and row[j] % 1 for row in values)
+            name
+            for name, column in zip(self.names, zip(*values, strict=True), strict=False)
+            if any(isinstance(cell, float) and cell % 1 for cell in column)
         }
         self.description = f"workbook, sheet {sheet.name!r}"
         if others and options.sheet is None:

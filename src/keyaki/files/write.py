@@ -2,10 +2,14 @@
 
 import codecs
 import datetime as dt
+import errno
+import io
 import os
 import sys
 import tempfile
+import traceback
 from collections.abc import Callable, Iterable
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -70,38 +74,47 @@ def _write_parquet(frames: Frames, file: BinaryIO) -> None:
     # Polars cannot append to a file, but it joins many without holding them.
     with tempfile.TemporaryDirectory(prefix="keyaki-") as folder:
         parts = []
-        for number, frame in enumerate(frames):
-            parts.append(Path(folder) / f"{number}.parquet")
-            frame.write_parquet(parts[-1], compression="uncompressed", statistics=False)
-        pl.scan_parquet(parts, glob=False, low_memory=True).sink_parquet(file)
+        try:
+            for number, frame in enumerate(frames):
+                parts.append(Path(folder) / f"{number}.parquet")
+                frame.write_parquet(parts[-1], compression="uncompressed", statistics=False)
+            pl.scan_parquet(parts, glob=False, low_memory=True).sink_parquet(file)
+        except pl.exceptions.ComputeError as error:  # how polars reports a full disk
+            raise OSError(errno.EIO, str(error).rpartition(": ")[2]) from error
 
 
 def _write_workbook(frames: Frames, file: BinaryIO) -> None:
     import xlsxwriter
 
     settings = {"constant_memory": True, "nan_inf_to_errors": True, "remove_timezone": True}
-    with (
-        tempfile.TemporaryDirectory(prefix="keyaki-") as folder,
-        xlsxwriter.Workbook(file, {**settings, "tmpdir": folder}) as book,
-    ):
-        sheet, row = book.add_worksheet(), 0
-        forms = {dt.date: "yyyy-mm-dd", dt.datetime: "yyyy-mm-dd hh:mm:ss", dt.time: "hh:mm:ss"}
-        styles = {kind: book.add_format({"num_format": form}) for kind, form in forms.items()}
-        for frame in frames:
-            frame = pl.DataFrame([_for_sheet(column) for column in frame])
-            if row + frame.height + (not row) > _SHEET_ROWS or frame.width > _SHEET_COLUMNS:
-                raise ValueError(
-                    f"A sheet holds at most {_SHEET_ROWS - 1:,} rows and {_SHEET_COLUMNS:,} columns. "
-                    "End --output in .csv or .parquet."
-                )
-            rows: list[Any] = frame.rows() if row else [frame.columns, *frame.rows()]
-            for cells in rows:
-                for j, cell in enumerate(cells):
-                    if isinstance(cell, str):
-                        sheet.write_string(row, j, cell)  # `write` would look for formulas and links
-                    elif cell is not None:
-                        sheet.write(row, j, cell, styles.get(type(cell)))
-                row += 1
+    with tempfile.TemporaryDirectory(prefix="keyaki-") as folder:
+        try:
+            with xlsxwriter.Workbook(packed := io.BytesIO(), {**settings, "tmpdir": folder}) as book:
+                _fill_sheet(frames, book)
+        except xlsxwriter.exceptions.FileCreateError as error:
+            traceback.clear_frames(error.args[0].__traceback__)  # closes its archive before our buffer goes
+            raise error.args[0] from None
+    file.write(packed.getvalue())
+
+
+def _fill_sheet(frames: Frames, book: Any) -> None:
+    sheet, row = book.add_worksheet(), 0
+    forms = {dt.date: "yyyy-mm-dd", dt.datetime: "yyyy-mm-dd hh:mm:ss", dt.time: "hh:mm:ss"}
+    styles = {kind: book.add_format({"num_format": form}) for kind, form in forms.items()}
+    for frame in frames:
+        if max(row, 1) + frame.height > _SHEET_ROWS or frame.width > _SHEET_COLUMNS:
+            raise ValueError(
+                f"A sheet holds at most {_SHEET_ROWS - 1:,} rows and {_SHEET_COLUMNS:,} columns. "
+                "End --output in .csv or .parquet."
+            )
+        rows = pl.DataFrame([_for_sheet(column) for column in frame]).iter_rows()
+        for cells in rows if row else chain([frame.columns], rows):
+            for j, cell in enumerate(cells):
+                if isinstance(cell, str):
+                    sheet.write_string(row, j, cell)  # `write` would look for formulas and links
+                elif cell is not None:
+                    sheet.write(row, j, cell, styles.get(type(cell)))
+            row += 1
 
 
 def _for_sheet(column: pl.Series) -> pl.Series:

@@ -111,10 +111,8 @@ def unusable_columns(frame: pl.DataFrame, unnamed: Collection[str]) -> dict[str,
             reasons[column.name] = "is empty"
         elif column.dtype.is_nested() or column.dtype.to_python() is bytes:
             reasons[column.name] = "holds lists, records or bytes"
-        elif (is_index or _ROW_NAME.fullmatch(column.name)) and _numbers_rows(column):
-            reasons[column.name] = "only numbers the rows"
+        elif is_index or (column.dtype.is_integer() and _ROW_NAME.fullmatch(column.name)):
+            is_label = column.dtype.is_integer() or column.dtype.to_python() is str
+            if is_label and column.n_unique() == column.count() == len(column) > 2:
+                reasons[column.name] = f"only {'numbers' if column.dtype.is_integer() else 'names'} the rows"
     return reasons
-
-
-def _numbers_rows(column: pl.Series) -> bool:
-    return column.dtype.is_integer() and not column.has_nulls() and column.n_unique() == len(column) > 2
