@@ -2,7 +2,7 @@
 
 from keyaki.boosting.estimators import GradientBoostingClassifier, GradientBoostingRegressor
 from keyaki.catalog import load
-from keyaki.files.read import read_table
+from keyaki.files.read import read_libsvm, read_table
 from keyaki.linear.logistic import LogisticRegression, LogisticRegressionCV
 from keyaki.linear.regressors import ElasticNet, ElasticNetCV, Lasso, LassoCV, LinearRegression, Ridge, RidgeCV
 from keyaki.neighbors.estimators import KNeighborsClassifier, KNeighborsRegressor
@@ -30,5 +30,6 @@ __all__ = [
     "Ridge",
     "RidgeCV",
     "load",
+    "read_libsvm",
     "read_table",
 ]

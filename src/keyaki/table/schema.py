@@ -4,7 +4,7 @@ import contextlib
 import datetime as dt
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import repeat
 from typing import Any
@@ -117,12 +117,7 @@ class Schema:
     n_columns: int
     names: list[str] | None
     types: dict[int, ColumnType]  # by position, for every column that is not a plain number
-
-    @property
-    def text_columns(self) -> list[str]:
-        """The named columns whose categories are text. A file reader must leave them as they are written."""
-        is_text = {j for j, kind in self.types.items() if isinstance(kind, CategoryType) and kind.is_text}
-        return [name for j, name in enumerate(self.names or []) if j in is_text]
+    conventions: dict[str, str] = field(default_factory=dict)  # how the training file wrote numbers and dates
 
     def encode(self, table: Table, owner: str) -> Features:
         """The features of a table with this schema's columns. `owner` names the estimator in errors."""
