@@ -114,7 +114,7 @@ def test_calendar_parts_match_pandas():
     seconds = np.random.default_rng(0).integers(-(10**6), 10**6, 500) * 3600
     times = pd.to_datetime(seconds, unit="s")
     parts = [CalendarPart(0, part, 0).compute(np.append(seconds, np.nan)) for part in CALENDAR_PARTS]
-    assert_array_equal(np.array(parts)[:, :-1], [times.month - 1, times.day - 1, times.weekday, times.hour])
+    assert_array_equal(np.array(parts)[:, :-1], [times.month - 1, times.day - 1, times.day_of_week, times.hour])
     assert np.isnan(parts)[:, -1].all()
 
 
