@@ -48,10 +48,22 @@ def test_neighbours_are_those_of_direct_subtraction(table, metric, algorithm):
     for n_rows, n_columns, k in (1, 1, 1), (17, 3, 17), (257, 1, 3), (2100, 20, 5), (1300, 4, 70), (600, 2, 300):
         X, queries = TABLES[table](rng, (n_rows, n_columns)), TABLES[table](rng, (37, n_columns))
         queries[0], queries[1] = X[-1], 1e140
-        distances, rows = index(X, k, metric=metric, algorithm=algorithm).kneighbors(queries)
-        expected = direct(X, queries, metric)
-        assert_array_equal(rows, np.argsort(expected, kind="stable")[:, :k])
-        assert_array_equal(distances, np.sort(expected if metric == "manhattan" else np.sqrt(expected))[:, :k])
+        model = index(X, k, metric=metric, algorithm=algorithm)
+        for batch in queries, np.delete(queries, 1, axis=0):  # a far query keeps its batch from being rounded
+            distances, rows = model.kneighbors(batch)
+            expected = direct(X, batch, metric)
+            assert_array_equal(rows, np.argsort(expected, kind="stable")[:, :k])
+            assert_array_equal(distances, np.sort(expected if metric == "manhattan" else np.sqrt(expected))[:, :k])
+
+
+@pytest.mark.parametrize("reach", [1, 1.999, 2.001])
+def test_rounding_to_whole_numbers_loses_no_neighbour(reach):
+    rng = np.random.default_rng(0)
+    X = rng.choice([-1.0, 0.0, 1.0], (3000, 1)) * [1, 0, 0] + rng.normal(size=(3000, 3)) / 2**13
+    model, queries = index(X, 4, algorithm="brute"), X[:500] * [reach, -1, 1]
+    assert model._index.searcher._may_round
+    expected = np.argsort(direct(X, queries, "euclidean"), kind="stable")[:, :4]
+    assert_array_equal(model.kneighbors(queries)[1], expected)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])

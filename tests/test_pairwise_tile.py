@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from keyaki._native.compile import kernel
-from keyaki._native.lanes import as_bits, lowest_bit, multiply_add, smallest
+from keyaki._native.lanes import as_bits, dot_add, lowest_bit, multiply_add, smallest
 from keyaki._native.vector import load, store
 from keyaki.pairwise.rows import as_matrix, choose_dense_columns, split_rows
 from keyaki.pairwise.tile import HEIGHT, WIDTH, Frame, fill_tile, frame_points, frame_rows, measure
@@ -23,6 +23,16 @@ def test_lane_operations_match_numpy():
     values, out = np.array([3.0, 1, -2, 5, -7, 0, 4, 9]), np.empty(8)
     assert apply(values, out) == (-7, 0b10100, 2, 64)
     assert_array_equal(out, 3 * values)
+
+
+def test_both_products_of_a_pair_of_int16_are_added():
+    @kernel
+    def apply(a, b, out):
+        store(out, 0, dot_add(load(a, 0, 8), load(b, 0, 8), 5))
+
+    (a, b), out = np.random.default_rng(0).integers(-32767, 32768, (2, 8, 2), np.int16), np.empty(8, np.int32)
+    apply(a.ravel().view(np.int32), b.ravel().view(np.int32), out)
+    assert_array_equal(out, (a.astype(int) * b).sum(axis=1) + 5)
 
 
 def mixed_table(n_rows, n_dense, n_sparse):

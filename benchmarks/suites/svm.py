@@ -14,25 +14,29 @@ import keyaki as ky
 from benchmarks.datasets import real, real_tables, synthetic
 from benchmarks.harness import best_time, race
 from keyaki._native.compile import kernel
-from keyaki._native.lanes import multiply_add
+from keyaki._native.lanes import lanes_in_two_registers, multiply_add
 from keyaki._native.team import for_each
-from keyaki._native.vector import full, lane_numbers, total
-
-LANES = 256  # enough independent sums to keep every arithmetic unit busy
+from keyaki._native.vector import load, store
 
 
 @kernel
-def _multiply_and_add(n_times):
-    sums = lane_numbers(full(LANES, 0.0, np.float32))
+def _multiply_and_add(n_times, start, out):
+    """Twelve registers of independent sums, which is enough to keep every arithmetic unit busy."""
+    lanes = lanes_in_two_registers(out)
+    a, b, c = load(start, (0, 0), lanes), load(start, (1, 0), lanes), load(start, (2, 0), lanes)
+    d, e, f = load(start, (3, 0), lanes), load(start, (4, 0), lanes), load(start, (5, 0), lanes)
     for _ in range(n_times):
-        sums = multiply_add(sums, 0.999, 1.0)
-    return total(sums)
+        a, b, c = multiply_add(a, 0.999, 1.0), multiply_add(b, 0.999, 1.0), multiply_add(c, 0.999, 1.0)
+        d, e, f = multiply_add(d, 0.999, 1.0), multiply_add(e, 0.999, 1.0), multiply_add(f, 0.999, 1.0)
+    store(out, 0, a + b + c + d + e + f)
+    return 12 * lanes * n_times
 
 
 def peak_gigaflops(threads, n_times=20_000_000):
     """The rate of float32 multiply-adds that touch no memory."""
-    seconds, _ = best_time(lambda: for_each([n_times] * threads, _multiply_and_add, threads))
-    return 2 * LANES * n_times * threads / seconds / 1e9
+    work = partial(_multiply_and_add, start=np.ones((6, 32), np.float32), out=np.empty(32, np.float32))
+    seconds, _ = best_time(lambda: for_each([n_times] * threads, work, threads))
+    return work(1) * n_times * threads / seconds / 1e9
 
 
 def encoded(data):

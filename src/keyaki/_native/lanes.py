@@ -1,6 +1,7 @@
 """More operations on the vectors of `vector.py`: a fused multiply-add, ways to find a lane, and a register's size."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import llvmlite.binding
@@ -11,21 +12,41 @@ from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from keyaki._native.memory import call_llvm
-from keyaki._native.vector import _common_type, _compare, _reduction, _spread
+from keyaki._native.vector import _common_type, _compare, _reduction, _shuffle, _spread
 
 
-@intrinsic
-def multiply_add(_: Any, first: Any, second: Any, addend: Any) -> Any:
-    """`first * second + addend`, rounded only once on any processor that can. Two may be scalars."""
-    vector = _common_type(first, second, addend)
+def _of_three(combine: Callable[..., Any]) -> Any:
+    @intrinsic
+    def function(_: Any, first: Any, second: Any, addend: Any) -> Any:
+        vector = _common_type(first, second, addend)
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        operands = [_spread(context, builder, *operand, vector) for operand in zip(args, signature.args, strict=True)]
-        return call_llvm(builder, f"llvm.fmuladd.{vector.llvm_name}", operands[0].type, *operands)
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            operands = zip(args, signature.args, strict=True)
+            return combine(builder, vector, *(_spread(context, builder, *operand, vector) for operand in operands))
 
-    return vector(first, second, addend), build
+        return vector(first, second, addend), build
+
+    return function
 
 
+def _fuse(builder: Any, vector: Any, a: Any, b: Any, addend: Any) -> Any:
+    return call_llvm(builder, f"llvm.fmuladd.{vector.llvm_name}", a.type, a, b, addend)
+
+
+def _dot(builder: Any, vector: Any, a: Any, b: Any, addend: Any) -> Any:
+    if vector.is_float:
+        return _fuse(builder, vector, a, b, addend)
+    n_halves = 2 * vector.lanes
+    narrow, wide = (ir.VectorType(ir.IntType(bits), n_halves) for bits in (16, 32))
+    products = builder.mul(*(builder.sext(builder.bitcast(factor, narrow), wide) for factor in (a, b)))
+    even, odd = (_shuffle(builder, products, products, list(range(i, n_halves, 2))) for i in (0, 1))
+    return builder.add(builder.add(even, odd), addend)
+
+
+# `first * second + addend` on floats, rounded only once on any processor that can. Two may be scalars.
+multiply_add = _of_three(_fuse)
+# The same, or on int32 whose factors hold two int16 to a lane: both products are added, in about the time of one.
+dot_add = _of_three(_dot)
 # `np.min`
 smallest = _reduction(lambda builder, vector, a, b: builder.select(_compare(builder, vector, "<", a, b), a, b))
 

@@ -1,4 +1,4 @@
-"""Exact neighbours by a scan of every point: a float32 tile sifts them, and direct subtraction decides.
+"""Exact neighbours by a scan of every point: a tile sifts them, and direct subtraction decides.
 
 Let D be the distance (squared, if Euclidean) from query q to point p, and |q|, |p| their distances from
 the centre. An entry of the tile comes of m roundings, each within 2⁻²⁴ of a number below 1.5 (|q| + |p|), so
@@ -9,9 +9,13 @@ the inputs. That margin is built into the sizes, which makes
 
 a lower bound on D: a point whose L is above the k-th distance so far needs no second look. And since
 |p| ≤ 2 |q| + 2 D, there is an upper bound too: D ≤ (L + 6 c |q|) / (1 - 4 c).
+
+Where it can, the tile works on rows rounded to whole numbers. The bounds then hold for the rounded rows, and
+rounding has changed √D by no more than `blur`, the root of the number of columns.
 """
 
 import math
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -23,11 +27,14 @@ from keyaki.neighbors.nearest import Nearest, is_nearer, replace_farthest
 from keyaki.neighbors.tree import MOST_COLUMNS
 from keyaki.pairwise.rows import Rows, central_point
 from keyaki.pairwise.tile import HEIGHT, WIDTH, Frame, Points, fill_tile, frame_points, frame_rows, measure, new_tile
+from keyaki.pairwise.whole import LONGEST_POINT, LONGEST_ROW, as_points, round_rows
 
 _FARTHEST_POINT = 2.0**40  # from the centre, within the frame: far from both ends of float32's range
 _FARTHEST_QUERY = 2.0**100  # beyond this a tile might overflow, so it is not trusted
 _UNDERFLOW = 2.0**-100
 _LANES = 8
+_WHOLE_ERROR = 19 * 2.0**-24  # c, where the only rounding is of the finished entry to float32
+_MOST_BLUR = 0.004  # as a share of a typical point's length; an outlier makes the whole numbers too coarse
 
 
 class _Bounds(NamedTuple):
@@ -37,13 +44,14 @@ class _Bounds(NamedTuple):
     slacks: np.ndarray  # (n_queries,)
     stretch: float
     unit: float  # a distance of 1, in the frame
+    blur: float
 
 
 class _Search(NamedTuple):
     queries: Rows
-    framed: Rows  # the queries, in float32
+    framed: Rows  # the queries, as the tile takes them
     rows: Rows
-    points: Points  # the rows, in float32
+    points: Points  # the rows, likewise
     bounds: _Bounds
 
 
@@ -55,27 +63,53 @@ class _Scratch(NamedTuple):
 
 class Scan:
     def __init__(self, rows: Rows, is_manhattan: bool) -> None:
-        self._rows, self._is_manhattan = rows, is_manhattan
+        self._rows, self._is_manhattan, self._centre = rows, is_manhattan, central_point(rows)
+        self._sizes, self._norms = measure(rows, self._centre, is_manhattan)
+        self._farthest, self._blur = max(self._norms.max(), 1e-280), math.sqrt(rows.dense.shape[1]) + 1e-3
+        typical = LONGEST_POINT * math.sqrt(np.median(self._norms[:: rows.n_rows // 256 + 1]) / self._farthest)
+        self._may_round = not (is_manhattan or rows.n_sparse) and self._blur < _MOST_BLUR * typical
+        self._whole_frame = Frame(self._centre, LONGEST_POINT / math.sqrt(self._farthest), np.int16)
         longest = int(np.diff(rows.starts).max()) if rows.n_sparse else 0
-        self._error = (3 * (rows.dense.shape[1] + 2 * longest) + 16) * 2.0**-24
-        centre = central_point(rows)
-        sizes, norms = measure(rows, centre, is_manhattan)
-        self._unit = _FARTHEST_POINT / max(norms.max(), 1e-280)
-        self._frame = Frame(centre, self._unit if is_manhattan else math.sqrt(self._unit), np.float32)
-        offsets = (self._error * norms - sizes) * (self._unit / 2)
-        self._points = frame_points(rows, np.arange(rows.n_rows), self._frame, offsets, -np.inf)
+        self._error, self._unit = (3 * (rows.dense.shape[1] + 2 * longest) + 16) * 2.0**-24, _FARTHEST_POINT / self._farthest
+        self._frame = Frame(self._centre, self._unit if is_manhattan else math.sqrt(self._unit), np.float32)
+        _ = self._whole_points if self._may_round else self._float_points  # now, not once in each thread
+
+    @cached_property
+    def _whole_points(self) -> Points:
+        rounded, sizes = round_rows(self._rows, self._whole_frame, WIDTH)
+        return as_points(rounded, np.ceil(sizes * ((_WHOLE_ERROR - 1) / 2)))
+
+    @cached_property
+    def _float_points(self) -> Points:
+        offsets = (self._error * self._norms - self._sizes) * (self._unit / 2)
+        return frame_points(self._rows, np.arange(len(offsets)), self._frame, offsets, -np.inf)
 
     def search(self, queries: Rows, out: Nearest) -> None:
+        sizes, norms = measure(queries, self._centre, self._is_manhattan)
+        if self._may_round and math.sqrt(norms.max(initial=0)) * self._whole_frame.factor < LONGEST_ROW:
+            search = self._in_whole_numbers(queries)
+        else:
+            search = self._in_floats(queries, sizes, norms)
+        tile = new_tile(search.points)
+        scratch = _Scratch(tile, np.empty(tile.shape[1] + 1, np.int64), np.empty(tile.shape[1]))
+        _scan(search, self._is_manhattan, scratch, out)
+
+    def _in_whole_numbers(self, queries: Rows) -> _Search:
+        framed, sizes = round_rows(queries, self._whole_frame, HEIGHT)
+        slacks = 6 * _WHOLE_ERROR * sizes + 2  # the offsets were rounded up
+        unit = self._whole_frame.factor**2
+        bounds = _Bounds((1 - _WHOLE_ERROR) * sizes, slacks, 1 / (1 - 4 * _WHOLE_ERROR), unit, self._blur)
+        return _Search(queries, framed, self._rows, self._whole_points, bounds)
+
+    def _in_floats(self, queries: Rows, sizes: np.ndarray, norms: np.ndarray) -> _Search:
         error = self._error
         with np.errstate(over="ignore", invalid="ignore"):
-            sizes, norms = measure(queries, self._frame.centre, self._is_manhattan) * self._unit
+            sizes, norms = sizes * self._unit, norms * self._unit
             is_trusted = (norms < _FARTHEST_QUERY) & (error < 1 / 8)
             bases = np.where(is_trusted, sizes - error * norms - _UNDERFLOW, -np.inf)
-        bounds = _Bounds(bases, 6 * error * norms + 2 * _UNDERFLOW, 1 / (1 - 4 * error), self._unit)
+        bounds = _Bounds(bases, 6 * error * norms + 2 * _UNDERFLOW, 1 / (1 - 4 * error), self._unit, 0.0)
         framed = frame_rows(queries, np.arange(queries.n_rows), self._frame)
-        tile = new_tile(self._points)
-        scratch = _Scratch(tile, np.empty(tile.shape[1] + 1, np.int64), np.empty(tile.shape[1]))
-        _scan(_Search(queries, framed, self._rows, self._points, bounds), self._is_manhattan, scratch, out)
+        return _Search(queries, framed, self._rows, self._float_points, bounds)
 
 
 @inlined
@@ -106,9 +140,11 @@ def _distance(queries: Rows, query: int, rows: Rows, row: int, is_manhattan: boo
 
 
 @inlined
-def _least_entry(bounds: _Bounds, query: int, distance: float) -> float:
-    """What a point's entry must reach, if it is within `distance` in the frame's units."""
+def _least_entry(bounds: _Bounds, query: int, distance: float, blur: float) -> float:
+    """What a point's entry must reach, if it is within `distance` in the frame's units, and then `blur`."""
     least = (bounds.bases[query] - distance) / 2
+    if blur:
+        least -= blur * (math.sqrt(max(distance, 0.0)) + blur / 2)
     return least - abs(least) * 2.0**-23  # to stay below it when rounded to float32
 
 
@@ -132,11 +168,11 @@ def _cutoff(entries: np.ndarray, bounds: _Bounds, query: int, kth_distance: floa
     peaks = full(WIDTH, -np.inf, np.float32)
     for place in range(0, len(entries), WIDTH):
         peaks = maximum(load(entries, place, WIDTH), peaks)
-    cutoff = _least_entry(bounds, query, kth_distance * bounds.unit)
+    cutoff = _least_entry(bounds, query, kth_distance * bounds.unit, bounds.blur)
     n_hopeful = count_true(peaks >= cutoff)
     if n_hopeful > k:  # k of these peaks are sure to be within some distance, which rules out most of the rest
         sure = (bounds.bases[query] - 2 * _kth_largest(peaks, k) + bounds.slacks[query]) * bounds.stretch
-        cutoff = max(cutoff, _least_entry(bounds, query, sure))
+        cutoff = max(cutoff, _least_entry(bounds, query, sure, 2 * bounds.blur))
     return cutoff if n_hopeful else np.inf
 
 

@@ -7,6 +7,7 @@ overlap with itself, and
 
 A tile is small enough to stay in the nearest cache, where neighbours sift it and kernels exponentiate it.
 Each entry is summed in column order, so it does not depend on what else is in the tile.
+Dense coordinates are floats, or for a·b alone, pairs of int16 (`whole.py`).
 """
 
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from keyaki._native.compile import inlined, inner, kernel
-from keyaki._native.lanes import lanes_in_two_registers, multiply_add
+from keyaki._native.lanes import dot_add, lanes_in_two_registers
 from keyaki._native.memory import aligned_zeros, round_up
 from keyaki._native.vector import Vector, load, minimum, store
 from keyaki.pairwise.rows import Rows
@@ -132,7 +133,7 @@ def new_tile(points: Points) -> np.ndarray:
     # Each of a row's sparse entries is looked up once for each span, which must be long enough to pay for that.
     lookups = len(points.values) / len(points.offsets) * _CYCLES_PER_LOOKUP
     span = min(max(span, int(8 * lookups * WIDTH / (points.panels.shape[1] + 4))), _LONGEST_SPAN, len(points.offsets))
-    return aligned_zeros((HEIGHT, round_up(max(span, 1), WIDTH)), points.panels.dtype)
+    return aligned_zeros((HEIGHT, round_up(max(span, 1), WIDTH)), points.values.dtype)
 
 
 def cycles_per_pair(rows: Rows) -> float:
@@ -144,7 +145,7 @@ def cycles_per_pair(rows: Rows) -> float:
 
 @inlined
 def _add_overlap(sums: Vector, value: float, column: Vector, is_manhattan: bool) -> Vector:
-    return sums + minimum(column, value) if is_manhattan else multiply_add(column, value, sums)
+    return sums + minimum(column, value) if is_manhattan else dot_add(column, value, sums)
 
 
 @inlined

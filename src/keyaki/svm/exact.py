@@ -19,7 +19,6 @@ _CYCLES_PER_SECOND = 3e9
 _LONG_FIT = 30.0  # seconds
 _CYCLES_FOR_ALL_THREADS = 1e8  # smaller problems are shared out whole
 _CYCLES_FOR_A_THREAD = 3e6  # still smaller ones spend their time in Python, where threads only queue
-_SHARE_OF_TOL = 0.05  # that rounding may add to a prediction
 
 
 class Fit(NamedTuple):
@@ -83,7 +82,7 @@ def assemble(
     space: Space, support: np.ndarray, groups: list[Group], solutions: list[Solution], settings: Settings
 ) -> Fit:
     intercepts = np.array([solution.intercept for solution in solutions])
-    machine = Machine(space.kernel, space.rows.take(support), groups, intercepts, _SHARE_OF_TOL * settings.largest_gap)
+    machine = Machine(space.kernel, space.rows.take(support), groups, intercepts, settings.largest_gap)
     if space.kernel.kind == LINEAR:
         machine.intercepts -= np.einsum("ij,j->i", machine.normals.dense, space.centre)
     return Fit(machine, support, np.array([solution.n_steps for solution in solutions]))

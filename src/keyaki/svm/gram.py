@@ -15,6 +15,7 @@ from keyaki.pairwise.tile import HEIGHT, WIDTH, Points
 from keyaki.svm.kernels import LINEAR, Sources, Space, add_sums, fill_rows
 
 _CYCLES_PER_CACHED_VALUE = 0.5
+_CYCLES_PER_MOVE = 2.0  # of a value to another layout
 
 
 def kernel_sums(space: Space, rows: np.ndarray, weights: np.ndarray, points: Points, n_jobs: int | None) -> np.ndarray:
@@ -53,7 +54,7 @@ class Gram:
         space, sources = self._space, self._space.sources(rows, self._dtype)
         cycles = len(rows) * space.cycles_per_value
         for_each_block(
-            out.shape[1], cycles, 0, self._n_jobs, lambda b: fill_rows(space.kernel, sources, slots, points, b, out)
+            len(points.offsets), cycles, 0, self._n_jobs, lambda b: fill_rows(space.kernel, sources, slots, points, b, out)
         )
 
 
@@ -72,9 +73,23 @@ class CachedGram(Gram):
             worth[held[held >= 0]] = 3
             taken = np.argsort(worth, kind="stable")[: len(absent)]
             self._slots[self._owners[taken[worth[taken] > 0]]] = -1
+            self._fetch(absent, taken)
             self._slots[absent], self._owners[taken] = taken, absent
-            self._fill(self._rows[absent], self._points, taken, self._cache)
         _copy_block(self._cache, self._slots[chosen], chosen, out)
+
+    def _fetch(self, absent: np.ndarray, slots: np.ndarray) -> None:
+        """Put rows in these slots. K is symmetric, so the rows that are cached already hold some of their values."""
+        unknown, n_columns = np.flatnonzero(self._slots < 0), self._space.rows.dense.shape[1]
+        saving = len(absent) * (len(self._rows) - len(unknown)) * self._space.cycles_per_value
+        if self._space.rows.n_sparse or saving < _CYCLES_PER_MOVE * len(self._rows) * (len(absent) + n_columns):
+            self._fill(self._rows[absent], self._points, slots, self._cache)
+            return
+        self._fill(self._rows[absent], self._space.points(self._rows[unknown], self._dtype), slots, self._cache)
+
+        def complete(block: slice) -> None:
+            _mirror(absent[block], slots[block], unknown, self._slots, self._cache)
+
+        for_each_block(len(absent), _CYCLES_PER_MOVE * len(self._rows), 0, self._n_jobs, complete)
 
     def sums(self, chosen: np.ndarray, weights: np.ndarray) -> np.ndarray:
         used = np.flatnonzero(weights)
@@ -84,6 +99,19 @@ class CachedGram(Gram):
             len(out), cycles, 0, self._n_jobs, lambda b: _add_rows(self._cache, slots, weights, b.start, b.stop, out)
         )
         return out[: len(self._rows)]
+
+
+@kernel
+def _mirror(absent: np.ndarray, slots: np.ndarray, unknown: np.ndarray, held: np.ndarray, cache: np.ndarray) -> None:
+    """Spread the new rows' first values to the places `unknown`, and copy the rest from the rows in slots `held`."""
+    for slot in slots:
+        for i in range(len(unknown) - 1, -1, -1):
+            cache[slot, np.uint64(unknown[i])] = cache[slot, np.uint64(i)]
+    for start in range(0, len(held), 16):  # a cache line of each new row
+        for i, slot in enumerate(slots):
+            for place in range(start, min(start + 16, len(held))):
+                if held[place] >= 0:
+                    cache[slot, np.uint64(place)] = cache[np.uint64(held[place]), np.uint64(absent[i])]
 
 
 @kernel
