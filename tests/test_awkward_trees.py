@@ -14,6 +14,9 @@ import keyaki as ky
 PLAIN = {"n_estimators": 100, "early_stopping": False, "min_samples_leaf": 1}
 CLASSIFIERS = {"boosting": ky.GradientBoostingClassifier, "plain": partial(ky.GradientBoostingClassifier, **PLAIN)}
 REGRESSORS = {"boosting": ky.GradientBoostingRegressor, "plain": partial(ky.GradientBoostingRegressor, **PLAIN)}
+CLASSIFIERS |= {"id3": ky.ID3Classifier, "c45": ky.C45Classifier}
+for name in "DecisionTree", "RandomForest", "ExtraTrees", "Bagging", "AdaBoost":
+    CLASSIFIERS[name], REGRESSORS[name] = getattr(ky, f"{name}Classifier"), getattr(ky, f"{name}Regressor")
 
 
 @pytest.fixture(params=CLASSIFIERS)
@@ -70,7 +73,7 @@ def test_integer_labels(classifier):
     assert_array_equal(classifier.fit(y[:, None], y).predict(y[:, None]), y)
 
 
-@pytest.mark.parametrize("name", ["boosting", "plain"])
+@pytest.mark.parametrize("name", ["boosting", "plain", "DecisionTree", "RandomForest", "ExtraTrees"])
 def test_small_probabilities(name):
     x, y = np.repeat([0, 1], 2000)[:, None], np.isin(np.arange(4000), [0, 1, *range(2000, 2010)])
     assert_allclose(CLASSIFIERS[name]().fit(x, y).predict_proba([[0], [1]])[:, 1], [0.001, 0.005], atol=4e-4)
@@ -99,13 +102,13 @@ def test_a_tiny_target(regressor, easy):
     assert regressor.fit(X, y * 1e-12).score(X, y * 1e-12) > max(score - 0.02, 0.8)
 
 
-@pytest.mark.parametrize("model", [REGRESSORS["plain"](learning_rate=0.5)])
+@pytest.mark.parametrize("model", [REGRESSORS["plain"](learning_rate=0.5), ky.DecisionTreeRegressor()])
 def test_one_huge_target(model):
     x, y = np.arange(201)[:, None], np.append(np.repeat([1, 2, 3, 4], 50), 1e9)
     assert_allclose(model.fit(x, y).predict(x[:200]), y[:200], atol=0.1)
 
 
-@pytest.mark.parametrize("name", ["plain"])
+@pytest.mark.parametrize("name", ["plain", "DecisionTree"])
 def test_weights_are_repeated_rows(name, rng):
     X, weight = rng.normal(size=(600, 3)), rng.integers(4, size=600)
     y = X[:, 0] + rng.normal(size=600)
@@ -140,7 +143,7 @@ def test_any_layout(regressor, easy):
 
 
 def test_one_training_row(regressor, easy):
-    assert_array_equal(regressor.fit([[1, 2, 3]], [4.2]).predict(easy[0]), 4.2)
+    assert_allclose(regressor.fit([[1, 2, 3]], [4.2]).predict(easy[0]), 4.2, rtol=1e-14)
 
 
 def test_pickling(regressor, easy):

@@ -1,11 +1,21 @@
 """Fast classical machine learning for raw tables."""
 
 from keyaki.boosting.estimators import GradientBoostingClassifier, GradientBoostingRegressor
+from keyaki.cart.estimators import DecisionTreeClassifier, DecisionTreeRegressor
 from keyaki.catalog import load
+from keyaki.ensembles.adaboost import AdaBoostClassifier, AdaBoostRegressor
+from keyaki.ensembles.bagging import BaggingClassifier, BaggingRegressor
+from keyaki.ensembles.forest_estimators import (
+    ExtraTreesClassifier,
+    ExtraTreesRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
 from keyaki.files.read import read_libsvm, read_table
 from keyaki.linear.logistic import LogisticRegression, LogisticRegressionCV
 from keyaki.linear.regressors import ElasticNet, ElasticNetCV, Lasso, LassoCV, LinearRegression, Ridge, RidgeCV
 from keyaki.neighbors.estimators import KNeighborsClassifier, KNeighborsRegressor
+from keyaki.quinlan.estimators import C45Classifier, ID3Classifier
 from keyaki.store.container import ModelFileError
 from keyaki.svm.estimators import SVC, SVR
 from keyaki.svm.linear_estimators import LinearSVC, LinearSVR
@@ -13,10 +23,20 @@ from keyaki.svm.linear_estimators import LinearSVC, LinearSVR
 __all__ = [
     "SVC",
     "SVR",
+    "AdaBoostClassifier",
+    "AdaBoostRegressor",
+    "BaggingClassifier",
+    "BaggingRegressor",
+    "C45Classifier",
+    "DecisionTreeClassifier",
+    "DecisionTreeRegressor",
     "ElasticNet",
     "ElasticNetCV",
+    "ExtraTreesClassifier",
+    "ExtraTreesRegressor",
     "GradientBoostingClassifier",
     "GradientBoostingRegressor",
+    "ID3Classifier",
     "KNeighborsClassifier",
     "KNeighborsRegressor",
     "Lasso",
@@ -27,6 +47,8 @@ __all__ = [
     "LogisticRegression",
     "LogisticRegressionCV",
     "ModelFileError",
+    "RandomForestClassifier",
+    "RandomForestRegressor",
     "Ridge",
     "RidgeCV",
     "load",

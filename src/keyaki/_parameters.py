@@ -1,6 +1,7 @@
 """Checks of estimators' parameters."""
 
 import math
+from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -46,10 +47,21 @@ class OneOf(NamedTuple):
         return " or ".join(map(repr, self.values))
 
 
+class Either(NamedTuple):
+    rules: tuple[Allowed | OneOf, ...]
+
+    def admits(self, value: Any) -> bool:
+        return any(rule.admits(value) for rule in self.rules)
+
+    def __str__(self) -> str:
+        return ", or ".join(map(str, self.rules))
+
+
 N_JOBS = Allowed(int, but_not=0, or_none=True)
+SHARE = Allowed(float, 0, 1, but_not=0)
 
 
-def check_parameters(estimator: Any, rules: dict[str, Allowed]) -> None:
+def check_parameters(estimator: Any, rules: dict[str, Any]) -> None:
     for name, allowed in rules.items():
         if not allowed.admits(value := getattr(estimator, name)):
             raise ValueError(f"{name} must be {allowed}, but is {value!r}.")
@@ -67,3 +79,8 @@ def draw_seed(random_state: Any) -> int:
         f"random_state must be a whole number from 0 to {2**32 - 1}, a NumPy generator or None, "
         f"but is {random_state!r}."
     )
+
+
+def share_of(amount: float, total: int, rounding: Callable[[float], int]) -> int:
+    """A whole number stands for itself, and a float for that share of `total`, but at least 1."""
+    return int(amount) if isinstance(amount, Integral) else max(1, rounding(amount * total))

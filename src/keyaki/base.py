@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 
-from keyaki._parameters import Allowed, check_parameters
+from keyaki._parameters import check_parameters
 from keyaki.store.checks import require
 from keyaki.store.container import Parts, write_parts
 from keyaki.table.encoder import Encoder
@@ -30,11 +30,11 @@ class Estimator(BaseEstimator):
     Its `fit` begins with `_check_training_data`, and calls `_adopt` once nothing more can fail.
     """
 
-    _parameter_rules: ClassVar[dict[str, Allowed]] = {}
+    _parameter_rules: ClassVar[dict[str, Any]] = {}
 
     def _check_training_data(self, X: Any, y: Any, sample_weight: Any) -> TrainingData:
         check_parameters(self, self._parameter_rules)
-        schema, features = learn_schema(as_table(X), getattr(self, "categorical_features", None))
+        schema, features = learn_schema(as_table(X), self._marked_categories())
         n_rows = features.shape[0]
         if isinstance(self, ClassifierMixin):
             classes, values = learn_classes(y, n_rows)
@@ -42,6 +42,9 @@ class Estimator(BaseEstimator):
             classes, values = None, check_numbers(y, n_rows, "y")
         target = Target(values, check_weight(sample_weight, n_rows), 0 if classes is None else len(classes))
         return TrainingData(schema, features, target, classes)
+
+    def _marked_categories(self) -> Any:
+        return getattr(self, "categorical_features", None)
 
     def _adopt(self, encoder: Encoder, classes: np.ndarray | None) -> None:
         self._encoder, self.n_features_in_ = encoder, encoder.schema.n_columns
@@ -74,21 +77,14 @@ class Estimator(BaseEstimator):
         write_parts(path, self._to_parts())
 
     def _to_parts(self) -> Parts:
-        parameters = {name: _storable(value) for name, value in self.get_params(deep=False).items()}
-        if not type(self).__module__.startswith("keyaki."):
-            raise ValueError(
-                f"A model file holds no code, so it cannot hold the subclass {type(self).__name__}. Use pickle."
-            )
-        return {
-            "estimator": type(self).__name__,
-            "parameters": parameters,
+        return _recipe(self) | {
             "encoder": self._encoder.to_parts(),
             "classes": getattr(self, "classes_", None),
         }
 
     @classmethod
     def _from_parts(cls, parts: Parts) -> Self:
-        model = cls(**parts["parameters"])
+        model = cls(**{name: _revived(value) for name, value in parts["parameters"].items()})
         check_parameters(model, cls._parameter_rules)
         model._restore(parts)
         return model
@@ -100,7 +96,30 @@ class Estimator(BaseEstimator):
         self._adopt(Encoder.from_parts(parts["encoder"]), classes)
 
 
+def _recipe(estimator: Any) -> Parts:
+    """What it takes to make an unfitted copy."""
+    kind = type(estimator)
+    if not kind.__module__.startswith("keyaki."):
+        raise ValueError(
+            f"A model file holds no code, so it cannot hold {kind.__name__}, which is not keyaki's. Use pickle."
+        )
+    parameters = {name: _storable(value) for name, value in estimator.get_params(deep=False).items()}
+    return {"estimator": kind.__name__, "parameters": parameters}
+
+
+def _revived(parameter: Any) -> Any:
+    if not (isinstance(parameter, dict) and parameter.keys() == {"estimator", "parameters"}):
+        return parameter
+    from keyaki.catalog import ESTIMATORS  # which imports every estimator, and so this module
+
+    return ESTIMATORS[parameter["estimator"]](
+        **{name: _revived(value) for name, value in parameter["parameters"].items()}
+    )
+
+
 def _storable(parameter: Any) -> Any:
+    if hasattr(parameter, "get_params"):
+        return _recipe(parameter)
     if isinstance(parameter, np.random.RandomState | np.random.Generator):
         return None  # its state has moved on since the fit, so it could not repeat it anyway
     if isinstance(parameter, range) or (hasattr(parameter, "__array__") and np.ndim(parameter)):

@@ -5,9 +5,19 @@ from typing import Any, NamedTuple
 
 from keyaki.base import Estimator
 from keyaki.boosting.estimators import GradientBoostingClassifier, GradientBoostingRegressor
+from keyaki.cart.estimators import DecisionTreeClassifier, DecisionTreeRegressor
+from keyaki.ensembles.adaboost import AdaBoostClassifier, AdaBoostRegressor
+from keyaki.ensembles.bagging import BaggingClassifier, BaggingRegressor
+from keyaki.ensembles.forest_estimators import (
+    ExtraTreesClassifier,
+    ExtraTreesRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
 from keyaki.linear.logistic import LogisticRegression, LogisticRegressionCV
 from keyaki.linear.regressors import ElasticNet, ElasticNetCV, Lasso, LassoCV, LinearRegression, Ridge, RidgeCV
 from keyaki.neighbors.estimators import KNeighborsClassifier, KNeighborsRegressor
+from keyaki.quinlan.estimators import C45Classifier, ID3Classifier
 from keyaki.store.container import ModelFileError, damaged, read_parts
 from keyaki.svm.estimators import SVC, SVR
 from keyaki.svm.linear_estimators import LinearSVC, LinearSVR
@@ -20,6 +30,13 @@ class Method(NamedTuple):
 
 METHODS = {
     "boosting": Method(GradientBoostingClassifier, GradientBoostingRegressor),
+    "tree": Method(DecisionTreeClassifier, DecisionTreeRegressor),
+    "id3": Method(ID3Classifier, None),
+    "c45": Method(C45Classifier, None),
+    "forest": Method(RandomForestClassifier, RandomForestRegressor),
+    "extra-trees": Method(ExtraTreesClassifier, ExtraTreesRegressor),
+    "bagging": Method(BaggingClassifier, BaggingRegressor),
+    "adaboost": Method(AdaBoostClassifier, AdaBoostRegressor),
     "linear": Method(LogisticRegression, LinearRegression),
     "logistic": Method(LogisticRegression, None),
     "logistic-cv": Method(LogisticRegressionCV, None),
@@ -34,15 +51,15 @@ METHODS = {
     "svm": Method(SVC, SVR),
 }
 
-_ESTIMATORS = {kind.__name__: kind for method in METHODS.values() for kind in method if kind}
+ESTIMATORS = {kind.__name__: kind for method in METHODS.values() for kind in method if kind}
 
 
 def load(path: str | os.PathLike[str]) -> Any:
     """Open a model written by `save` or `keyaki fit`. Raises `ModelFileError` if the file is not a sound one."""
     parts = read_parts(path)
     try:
-        if (name := parts["estimator"]) in _ESTIMATORS:
-            return _ESTIMATORS[name]._from_parts(parts)
+        if (name := parts["estimator"]) in ESTIMATORS:
+            return ESTIMATORS[name]._from_parts(parts)
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError):
         raise damaged(path) from None
     raise ModelFileError(f"{path} holds a {name!r}, which this keyaki does not have. Upgrade keyaki.")

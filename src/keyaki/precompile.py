@@ -7,7 +7,9 @@ from scipy import sparse
 
 from keyaki._native.cache import cache_folder
 from keyaki.boosting.estimators import GradientBoostingClassifier, GradientBoostingRegressor
+from keyaki.ensembles.forest_estimators import RandomForestClassifier
 from keyaki.neighbors.estimators import KNeighborsClassifier
+from keyaki.quinlan.estimators import C45Classifier
 from keyaki.svm.estimators import SVC
 
 
@@ -15,6 +17,7 @@ def warm_up() -> Path:
     """Returns the cache's folder."""
     X = np.random.default_rng(0).normal(size=(100, 4))
     _warm_boosting(X)
+    _warm_trees(X)
     _warm_neighbors_and_kernels(X)
     if not any(cache_folder().glob("*")):
         raise ValueError(f"{cache_folder()} cannot be written to. Set KEYAKI_CACHE_DIR to a folder that can.")
@@ -27,6 +30,11 @@ def _warm_boosting(X: np.ndarray) -> None:
         model.predict_proba(table)
         model.predict_proba(table[:1])
     GradientBoostingRegressor(2).fit(X, np.append(X[1:, 0], 1e12))  # an outlier calls for wide units
+
+
+def _warm_trees(X: np.ndarray) -> None:
+    RandomForestClassifier(2).fit(X, X[:, 0] > 0).apply(X)
+    C45Classifier().fit(X, X[:, 0] > 0).predict(X)
 
 
 def _warm_neighbors_and_kernels(X: np.ndarray) -> None:

@@ -2,8 +2,11 @@
 
 from typing import Any
 
+import numpy as np
 from numba import types
 from numba.extending import intrinsic
+
+from keyaki._native.compile import inlined
 
 
 @intrinsic
@@ -22,3 +25,9 @@ def pick(_: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
         return chosen
 
     return if_true(types.boolean, if_true, if_true), build
+
+
+@inlined
+def widen(number: Any) -> int:
+    """An int64. Compiled, `int` would leave an int32 as it is."""
+    return np.int64(number)  # type: ignore[return-value]

@@ -80,17 +80,18 @@ def thread_count(n_jobs: int | None, n_shares: float) -> int:
     return max(1, min(n_jobs, int(n_shares)))
 
 
-def run_team(n_members: int, job: Callable[[Member], object], report: Callable[[], object] | None = None) -> None:
-    """Run `job` on each member of a new team, calling `report` now and then.
+def run_team(n_members: int, job: Callable[[Member], Item], report: Callable[[], object] | None = None) -> list[Item]:
+    """Run `job` on each member of a new team, calling `report` now and then. Returns the members' results.
 
     The calling thread only waits, so Ctrl-C reaches it. That, or an error in a member, cancels the job.
     """
     signals = aligned_zeros(2 * _CANCELLED, np.int64)
     errors: list[BaseException] = []
+    results: dict[int, Item] = {}
 
     def work(rank: int) -> None:
         try:
-            job(Member(rank, n_members, signals))
+            results[rank] = job(Member(rank, n_members, signals))
         except BaseException as error:
             errors.append(error)
             signals[_CANCELLED] = 1
@@ -111,6 +112,7 @@ def run_team(n_members: int, job: Callable[[Member], object], report: Callable[[
         raise
     if errors:
         raise errors[0]
+    return [results[rank] for rank in range(n_members)]
 
 
 def for_each(items: Sequence[Item], task: Callable[[Item], object], n_threads: int) -> None:

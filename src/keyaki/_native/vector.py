@@ -252,9 +252,10 @@ def _reduction(combine: Callable[..., Any]) -> Any:
     return reduce
 
 
-# `np.sum` and `np.max`
+# `np.sum`, `np.max` and `np.min`
 total = _reduction(lambda builder, vector, a, b: (builder.fadd if vector.is_float else builder.add)(a, b))
 largest = _reduction(lambda builder, vector, a, b: builder.select(_compare(builder, vector, ">", a, b), a, b))
+smallest = _reduction(lambda builder, vector, a, b: builder.select(_compare(builder, vector, "<", a, b), a, b))
 
 
 @intrinsic

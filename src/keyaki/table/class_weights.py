@@ -17,3 +17,11 @@ def class_factors(class_weight: Any, classes: np.ndarray, target: Target) -> np.
     if not (np.isfinite(factors).all() and (factors >= 0).all() and factors @ amounts > 0):
         raise ValueError(f"class_weight must be finite, not negative and not all zero, but is {class_weight!r}.")
     return factors
+
+
+def weigh_rows(class_weight: Any, classes: np.ndarray | None, target: Target) -> np.ndarray:
+    """Each row's sample weight times its class's factor."""
+    weight = np.ones(len(target.values)) if target.weight is None else target.weight
+    if class_weight is None or classes is None:
+        return weight
+    return weight * class_factors(class_weight, classes, target)[target.values]

@@ -121,7 +121,7 @@ class Schema:
 
     def encode(self, table: Table, owner: str) -> Features:
         """The features of a table with this schema's columns. `owner` names the estimator in errors."""
-        positions = self._find_columns(table, owner)
+        positions = self.find_columns(table, owner)
         if table.matrix is not None and not self.types:
             return _matrix_features(table.matrix)
         return self._encode_columns(table, {position: table.column(position) for position in positions})
@@ -133,7 +133,7 @@ class Schema:
         ]
         return DenseFeatures(encoded, table.n_rows)
 
-    def _find_columns(self, table: Table, owner: str) -> range | list[int]:
+    def find_columns(self, table: Table, owner: str) -> range | list[int]:
         if self.names is None or table.names is None:
             if table.n_columns != self.n_columns:
                 raise ValueError(

@@ -19,6 +19,9 @@ class Target(NamedTuple):
     weight: np.ndarray | None  # (n_rows,) float64
     n_classes: int = 0  # 0 for regression
 
+    def take(self, rows: np.ndarray) -> "Target":
+        return self._replace(values=self.values[rows], weight=None if self.weight is None else self.weight[rows])
+
 
 def _one_per_row(values: Any, n_rows: int, name: str) -> np.ndarray:
     if values is None:

@@ -54,7 +54,9 @@ def select_trees(ensemble: Ensemble, start: int, stop: int) -> Ensemble:
         tree_outputs=ensemble.tree_outputs[start:stop],
         splits=ensemble.splits[first:last],
         leaf_entries=ensemble.leaf_entries[first + start : last + stop],
-        leaf_values=ensemble.leaf_values[slice(None) if len(ensemble.leaf_entries) else slice(first + start, last + stop)],
+        leaf_values=ensemble.leaf_values[
+            slice(None) if len(ensemble.leaf_entries) else slice(first + start, last + stop)
+        ],
         leaf_weights=ensemble.leaf_weights[first + start : last + stop],
     )
 
@@ -69,7 +71,9 @@ def join(ensembles: Sequence[Ensemble]) -> Ensemble:
             return np.concatenate(pieces)
         sizes = np.array([len(getattr(each, shift_by)) for each in ensembles])
         joined = np.concatenate(pieces)
-        return joined + ((joined >= 0) * np.repeat(np.cumsum(sizes) - sizes, list(map(len, pieces)))).astype(joined.dtype)
+        return joined + ((joined >= 0) * np.repeat(np.cumsum(sizes) - sizes, list(map(len, pieces)))).astype(
+            joined.dtype
+        )
 
     splits = np.concatenate([each.splits.view(np.uint8) for each in ensembles]).view(SPLIT)
     n_sets = np.array([len(each.set_starts) - 1 for each in ensembles])
@@ -89,12 +93,30 @@ def join(ensembles: Sequence[Ensemble]) -> Ensemble:
     )
 
 
+def values_of_leaves(ensemble: Ensemble, leaves: np.ndarray | slice) -> np.ndarray:
+    """A row of values for each of `leaves`, which are numbered over all the trees."""
+    entries, values = ensemble.leaf_entries, ensemble.leaf_values
+    if not len(entries):
+        return values[leaves]
+    entries = entries[leaves]
+    out, is_vote = np.zeros((len(entries), values.shape[1])), entries < 0
+    out[is_vote, ~entries[is_vote]], out[~is_vote] = 1.0, values[entries[~is_vote]]
+    return out
+
+
 def spell_out(ensemble: Ensemble) -> Ensemble:
     """The same trees, with a row of `leaf_values` for each leaf."""
-    entries, values = ensemble.leaf_entries, ensemble.leaf_values
-    if len(entries):  # row ~k, counting from the end, is the vote for k
-        values = np.vstack([values, np.eye(values.shape[1])[::-1]])[entries]
-    return ensemble._replace(leaf_entries=entries[:0], leaf_values=values)
+    values = values_of_leaves(ensemble, slice(None))
+    return ensemble._replace(leaf_entries=ensemble.leaf_entries[:0], leaf_values=values)
+
+
+def sum_below(tree: Ensemble, amounts: np.ndarray) -> np.ndarray:
+    """For one tree, the sum of its leaves' `amounts` at each node. Index it by a split's number, or `~leaf`."""
+    sums = np.concatenate([np.zeros_like(amounts[1:]), amounts[::-1]])
+    children = zip(tree.splits["left"].tolist(), tree.splits["right"].tolist(), strict=True)
+    for split, (left, right) in reversed(list(enumerate(children))):
+        sums[split] = sums[left] + sums[right]
+    return sums
 
 
 def ensemble_to_parts(ensemble: Ensemble) -> Parts:

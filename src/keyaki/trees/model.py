@@ -1,7 +1,7 @@
 """What all estimators made of trees share: predicting from an ensemble, and storing it."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -25,8 +25,15 @@ def pick_classes(raw: np.ndarray, out: np.ndarray) -> None:
 
 
 class TreeModel(Estimator):
+    _predictor_type: ClassVar[type[Predictor]] = Predictor
+
+    @property
+    def _n_averaged(self) -> int:
+        """What raw scores are divided by, in a model that averages its trees."""
+        return 1
+
     def _adopt_trees(self, ensemble: Ensemble, feature_gains: np.ndarray) -> None:
-        self._predictor = Predictor(ensemble, self._encoder.n_levels)
+        self._predictor = self._predictor_type(ensemble, self._encoder.n_levels)
         gains = np.bincount(self._encoder.sources, feature_gains)
         self.feature_importances_ = gains / (gains.sum() or 1.0)
 
@@ -44,6 +51,10 @@ class TreeModel(Estimator):
             self._predictor.score(features, getattr(self, "n_jobs", None), lambda rows, raw: finish(raw, out[rows]))
         return out
 
+    def _find_leaves(self, X: Any) -> np.ndarray:
+        features = self._encode(X)
+        return self._predictor.leaves(features, getattr(self, "n_jobs", None))
+
     def _is_few_plain_rows(self, X: Any) -> bool:
         self._check_fitted()
         is_plain = type(X) is np.ndarray and X.dtype.kind in "fiub" and not self._encoder.schema.types
@@ -57,4 +68,31 @@ class TreeModel(Estimator):
         super()._restore(parts)
         self.feature_importances_ = array_part(parts["importances"], np.float64, self.n_features_in_)
         ensemble = ensemble_from_parts(parts["trees"], self._encoder.n_features, self._n_outputs())
-        self._predictor = Predictor(ensemble, self._encoder.n_levels)
+        self._predictor = self._predictor_type(ensemble, self._encoder.n_levels)
+
+
+class _Averaging(TreeModel):
+    def _average(self, raw: np.ndarray, out: np.ndarray) -> None:
+        copy_scores(raw, out)
+        out /= self._n_averaged
+
+
+class MeanPredictions(_Averaging):
+    """For regressors whose leaves hold predictions."""
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self._predict(X, self._average)
+
+
+class SharePredictions(_Averaging):
+    """For classifiers whose leaves hold each class's share."""
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The likeliest class of each row, as it was given to `fit`."""
+        numbers = self._predict(X, pick_classes, dtype=np.intp)
+        return self.classes_.take(numbers)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Probabilities, (n_rows, n_classes), in the order of `classes_`."""
+        self._check_fitted()
+        return self._predict(X, self._average, (len(self.classes_),))

@@ -12,10 +12,10 @@ from keyaki._native.team import for_each, thread_count
 from keyaki.losses import LANES
 from keyaki.table.features import Features, copy_rows
 from keyaki.table.grid import bin_rows
-from keyaki.trees.ensemble import Ensemble, select_trees
+from keyaki.trees.ensemble import Ensemble, select_trees, sum_below
 from keyaki.trees.sieve import ROWS, Sieve, new_sieve_scratch, sift
 from keyaki.trees.sieve_making import make_sieve
-from keyaki.trees.walk import walk_few, walk_many
+from keyaki.trees.walk import walk_few, walk_many, walk_shared
 
 FEW_ROWS = 8
 _ROWS_IN_STEP = 128
@@ -32,7 +32,7 @@ class Predictor:
         self.n_levels = n_levels
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Predictor, (self.ensemble, self.n_levels)
+        return type(self), (self.ensemble, self.n_levels)
 
     @cached_property
     def _sieve(self) -> Sieve | None:
@@ -79,20 +79,36 @@ class Predictor:
         first_leaves = (self.ensemble.tree_starts[:-1] + np.arange(n_trees))[:, None]
         self._walk(features, n_jobs, n_trees, lambda rows, _, nodes: deliver(rows, first_leaves + ~nodes))
 
-    def _walk(self, features: Features, n_jobs: int | None, n_kept: int, deliver: Callable[..., object]) -> None:
+    def leaves(self, features: Features, n_jobs: int | None, chosen: np.ndarray | None = None) -> np.ndarray:
+        """The leaf in each tree of each row, or of the `chosen` rows: (n_rows, n_trees) int32."""
+        n_trees = len(self.ensemble.tree_outputs)
+        out = np.empty((features.shape[0] if chosen is None else len(chosen), n_trees), np.int32)
+        self._walk(features, n_jobs, n_trees, lambda rows, _, nodes: np.invert(nodes.T, out=out[rows]), chosen)
+        return out
+
+    def _walk(
+        self,
+        features: Features,
+        n_jobs: int | None,
+        n_kept: int,
+        deliver: Callable[..., object],
+        chosen: np.ndarray | None = None,
+    ) -> None:
         columns, ensemble = self._compact
 
         def walk_batch(rows: slice, raw: np.ndarray) -> None:
-            values = copy_rows(features, columns, np.arange(rows.start, rows.stop))
+            values = copy_rows(features, columns, np.arange(rows.start, rows.stop) if chosen is None else chosen[rows])
             nodes = np.empty((n_kept, len(values)), np.int32)
             is_plain = not len(ensemble.set_bytes) and not np.isnan(values).any()
             walk_many(ensemble, values, is_plain, np.empty(_ROWS_IN_STEP, np.uint32), nodes, raw)
             deliver(rows, raw, nodes)
 
         row_bytes, row_time = 8 * len(columns) + 12 * n_kept, len(columns) + 15 * len(ensemble.tree_outputs)
-        self._in_batches(features.shape[0], row_bytes, row_time, n_jobs, walk_batch)
+        self._in_batches(features.shape[0] if chosen is None else len(chosen), row_bytes, row_time, n_jobs, walk_batch)
 
-    def _in_batches(self, n_rows: int, row_bytes: int, row_nanoseconds: float, n_jobs: int | None, task: Deliver) -> None:
+    def _in_batches(
+        self, n_rows: int, row_bytes: int, row_nanoseconds: float, n_jobs: int | None, task: Deliver
+    ) -> None:
         n_outputs, nanoseconds = len(self.ensemble.baseline), n_rows * row_nanoseconds
         n_threads = thread_count(n_jobs, nanoseconds / _NANOSECONDS_PER_THREAD)
         n_batches = max(1, n_rows * (row_bytes + 8 * n_outputs) / _BATCH_BYTES, nanoseconds / _BATCH_NANOSECONDS)
@@ -116,3 +132,27 @@ class Predictor:
             stage = select_trees(self.ensemble, start, start + trees_per_stage)
             Predictor(stage._replace(baseline=np.zeros_like(baseline)), self.n_levels).score(features, n_jobs, add)
             yield total
+
+
+class SharingPredictor(Predictor):
+    """For one tree that shares a row with a missing value among its branches."""
+
+    @cached_property
+    def _node_weights(self) -> np.ndarray:
+        return sum_below(self.ensemble, np.maximum(self.ensemble.leaf_weights.astype(np.float64), 1e-100))
+
+    def _share(self, ensemble: Ensemble, values: np.ndarray, raw: np.ndarray) -> np.ndarray:
+        walk_shared(ensemble, self._node_weights, values, np.empty((len(ensemble.leaf_weights), 2)), raw)
+        return raw
+
+    def score_few(self, rows: np.ndarray) -> np.ndarray:
+        raw = np.empty((len(self.ensemble.baseline), LANES))
+        return self._share(self.ensemble, np.array(rows, np.float64, order="C"), raw)
+
+    def score(self, features: Features, n_jobs: int | None, deliver: Deliver) -> None:
+        columns, ensemble = self._compact
+
+        def share_batch(rows: slice, raw: np.ndarray) -> None:
+            deliver(rows, self._share(ensemble, copy_rows(features, columns, np.arange(rows.start, rows.stop)), raw))
+
+        self._in_batches(features.shape[0], 8 * len(columns), len(columns) + 100, n_jobs, share_batch)

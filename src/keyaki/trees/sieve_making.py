@@ -39,7 +39,9 @@ def make_sieve(ensemble: Ensemble, n_levels: dict[int, int]) -> Sieve | None:
     steps = np.zeros(len(splits), STEP)
     steps["bitmap"][~by_set] = numbers[: len(threshold_keys)]
     steps["bitmap"][by_set] = len(tests) + np.arange(len(set_flips))
-    return Sieve(grid, ensemble.baseline, tests, set_starts, set_tests, set_flips, *_bundle_trees(spell_out(ensemble), steps))
+    return Sieve(
+        grid, ensemble.baseline, tests, set_starts, set_tests, set_flips, *_bundle_trees(spell_out(ensemble), steps)
+    )
 
 
 def _key(column: np.ndarray, shift: np.ndarray, last_left: np.ndarray | int) -> np.ndarray:

@@ -49,7 +49,9 @@ def walk_few(ensemble: Ensemble, values: np.ndarray, raw: np.ndarray) -> None:
 
 
 @inlined
-def _step_down(ensemble: Ensemble, splits: np.ndarray, values: np.ndarray, is_plain: bool, rows: np.ndarray, nodes: np.ndarray) -> int:
+def _step_down(
+    ensemble: Ensemble, splits: np.ndarray, values: np.ndarray, is_plain: bool, rows: np.ndarray, nodes: np.ndarray
+) -> int:
     """Move each of `rows` to a child, and keep in `rows` those that have not reached a leaf. Returns their number."""
     n_walking = np.uint64(0)
     for i in range(len(rows)):
@@ -64,7 +66,9 @@ def _step_down(ensemble: Ensemble, splits: np.ndarray, values: np.ndarray, is_pl
 
 
 @inner
-def _descend(ensemble: Ensemble, tree: int, values: np.ndarray, is_plain: bool, rows: np.ndarray, nodes: np.ndarray) -> None:
+def _descend(
+    ensemble: Ensemble, tree: int, values: np.ndarray, is_plain: bool, rows: np.ndarray, nodes: np.ndarray
+) -> None:
     """Set `nodes` to each row's `~leaf`. Rows go down in step, so none waits for another's memory or branches."""
     splits = ensemble.splits[ensemble.tree_starts[tree] : ensemble.tree_starts[tree + 1]]
     for first in range(0, len(values), len(rows)):  # few enough rows for their values to stay in the cache
@@ -79,7 +83,9 @@ def _descend(ensemble: Ensemble, tree: int, values: np.ndarray, is_plain: bool, 
 
 
 @kernel
-def walk_many(ensemble: Ensemble, values: np.ndarray, is_plain: bool, rows: np.ndarray, nodes: np.ndarray, raw: np.ndarray) -> None:
+def walk_many(
+    ensemble: Ensemble, values: np.ndarray, is_plain: bool, rows: np.ndarray, nodes: np.ndarray, raw: np.ndarray
+) -> None:
     """`is_plain` promises no missing values and no sets. rows: uint32 scratch.
 
     nodes: (1, n_rows) int32 scratch; or (n_trees, n_rows), to be left with each row's `~leaf` in each tree.
@@ -91,3 +97,31 @@ def walk_many(ensemble: Ensemble, values: np.ndarray, is_plain: bool, rows: np.n
         _descend(ensemble, tree, values, is_plain, rows, reached)
         for row in range(len(values)):
             add_leaf(ensemble, first_leaf + ~reached[row], 1.0, output, row, raw)
+
+
+@kernel
+def walk_shared(
+    ensemble: Ensemble, weights: np.ndarray, values: np.ndarray, waiting: np.ndarray, raw: np.ndarray
+) -> None:
+    """One tree, in which a row that lacks a split's value goes down both sides, in proportion to their `weights`.
+
+    An infinite threshold asks whether the value is missing, so it shares nothing. weights: (n_nodes,), by node.
+    waiting: (n_leaves, 2) float64 scratch, for nodes and the row's shares in them.
+    """
+    raw[:] = 0.0
+    for row in range(len(values)):
+        waiting[0, 0], waiting[0, 1], n_waiting = 0 if len(ensemble.splits) else ~0, 1.0, 1
+        while n_waiting:
+            n_waiting -= 1
+            node, share = int(waiting[n_waiting, 0]), waiting[n_waiting, 1]
+            while node >= 0:
+                split, value = ensemble.splits[node], values[row, ensemble.splits[node].feature]
+                if np.isnan(value) and split.threshold < np.inf:
+                    waiting[n_waiting, 0], waiting[n_waiting, 1] = (
+                        split.right,
+                        share * weights[split.right] / weights[node],
+                    )
+                    node, share, n_waiting = split.left, share * weights[split.left] / weights[node], n_waiting + 1
+                else:
+                    node = split.right if goes_right(ensemble, split, value) else split.left
+            add_leaf(ensemble, ~node, share, 0, row, raw)

@@ -1,0 +1,1 @@
+"""Single decision trees: growing them on ranks, pruning them and reading them."""

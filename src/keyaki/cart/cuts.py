@@ -1,0 +1,149 @@
+"""The cuts to try on one feature at one node, and the sums of the rows to the left of each.
+
+Each row has a key, and a cut sends the keys up to its own to the left. To sum the sides, rows are put in
+cells, one for each cut, whose running totals are the left sums. A small node compares its rows in pairs instead.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from keyaki._native.compile import inlined, inner
+from keyaki._native.memory import aligned_zeros, round_up
+from keyaki._native.scalar import count_bits
+from keyaki._native.vector import full, lane_numbers, load, repeat_last, running_total, store, where
+from keyaki.cart.node import LANES, Node, Planes, Rules, has_class_planes
+
+NO_CUT = 2**31 - 1
+_SPREAD = 8
+
+
+class Cuts(NamedTuple):
+    keys: np.ndarray  # (n_cuts,) int32: the highest key that goes left, or NO_CUT
+    cells: np.ndarray  # (n_rows,) uint32: the first cut that has each row on its left
+    sums: np.ndarray  # (n_planes + 1) × n_cuts float64, flat: the left sums, then the left counts
+    gains: np.ndarray  # (n_cuts,) float64
+    bitmap: np.ndarray  # (2, a word for 64 keys) int64: the keys in use, and how many come before
+
+
+def new_cuts(n_rows: int, n_keys: int, n_planes: int, most_cuts: int) -> Cuts:
+    length = round_up(2 * n_rows + 4 * LANES, LANES)
+    n_cuts = min(length, round_up(most_cuts + 4 * LANES, LANES))
+    return Cuts(
+        aligned_zeros(length, np.int32),
+        aligned_zeros(length, np.uint32),
+        aligned_zeros((n_planes + 1) * n_cuts, np.float64),
+        aligned_zeros(n_cuts, np.float64),
+        aligned_zeros((2, n_keys // 64 + 1), np.int64),
+    )
+
+
+@inlined
+def padded(count: int) -> int:
+    return (count + LANES - 1) & -LANES
+
+
+@inlined
+def cut_evenly(keys: np.ndarray, n_rows: int, low: int, high: int, most_cuts: int, cuts: Cuts) -> int:
+    """Cells of equal width over the keys from `low` to `high`. Exact if there are no more keys than `most_cuts`."""
+    shift = 0
+    while (high - low) >> shift >= most_cuts:
+        shift += 1
+    n_cuts = padded(((high - low) >> shift) + 1)
+    for i in range(0, n_rows, LANES):
+        store(cuts.cells, i, (load(keys, i, LANES) - low) >> shift)
+    for i in range(0, n_cuts, LANES):
+        store(cuts.keys, i, ((lane_numbers(full(LANES, 0, np.int32)) + (i + 1)) << shift) + (low - 1))
+    return n_cuts
+
+
+@inner
+def cut_at_every_key(keys: np.ndarray, n_rows: int, low: int, high: int, cuts: Cuts) -> int:
+    """A cell for each distinct key, numbered without sorting: by counting lower keys, or their bits in a bitmap."""
+    n_words = (high - low) // 64 + 1
+    if n_rows * n_rows < 32 * n_words + 64 * n_rows:
+        n_cells = n_rows
+        for i in range(0, n_rows, LANES):
+            own, n_lower = load(keys, i, LANES), full(LANES, 0, np.int32)
+            for key in keys[:n_rows]:
+                n_lower = where(own > key, n_lower + 1, n_lower)
+            store(cuts.cells, i, n_lower)
+    else:
+        bits, n_before, n_cells = cuts.bitmap[0, :n_words], cuts.bitmap[1], 0
+        bits[:] = 0
+        for key in keys[:n_rows]:
+            bits[np.uint64((key - low) >> 6)] |= 1 << ((key - low) & 63)
+        for word in range(n_words):
+            n_before[word] = n_cells
+            n_cells += count_bits(bits[word])
+        for i in range(n_rows):
+            word, lower_bits = np.uint64((keys[i] - low) >> 6), (1 << ((keys[i] - low) & 63)) - 1
+            cuts.cells[i] = n_before[word] + count_bits(bits[word] & lower_bits)
+    cuts.keys[: padded(n_cells)] = NO_CUT
+    for i in range(n_rows):
+        cuts.keys[cuts.cells[i]] = keys[i]
+    return padded(n_cells)
+
+
+@inlined
+def cut_once(keys: np.ndarray, n_rows: int, key: int, cuts: Cuts) -> int:
+    """Each side is spread over several cells, since additions to one cell would wait for each other."""
+    lanes = lane_numbers(full(LANES, 0, np.int32))
+    for i in range(0, n_rows, LANES):
+        store(cuts.cells, i, where(load(keys, i, LANES) > key, lanes | _SPREAD, lanes & (_SPREAD - 1)))
+    store(cuts.keys, 0, where(lanes == _SPREAD - 1, full(LANES, key, np.int32), NO_CUT))
+    return LANES
+
+
+@inlined
+def sum_cells(node: Node, planes: Planes, rules: Rules, n_cuts: int, cuts: Cuts) -> None:
+    """Set the left sums from the rows' cells."""
+    sums, cells, weights = cuts.sums, cuts.cells[: node.n_rows], planes.amounts[0]
+    size, by_class = (node.n_planes + (rules.least_rows > 1)) * n_cuts, has_class_planes(rules)
+    for i in range(0, size, LANES):
+        store(sums, i, full(LANES, 0.0, np.float64))
+    if by_class:
+        for i in range(len(cells)):
+            sums[np.uint64(planes.plane_of_row[i] * n_cuts + cells[i])] += weights[i]
+    else:
+        deviation_sums = sums[n_cuts:]
+        for i in range(len(cells)):
+            sums[cells[i]] += weights[i]
+            deviation_sums[cells[i]] += planes.amounts[1, i]
+    if rules.least_rows > 1:
+        counts = sums[node.n_planes * n_cuts :]
+        for cell in cells:
+            counts[cell] += 1.0
+    for first in range(n_cuts * by_class, size, n_cuts):
+        carried = full(LANES, 0.0, np.float64)
+        for i in range(0, n_cuts, LANES):
+            totals = running_total(load(sums, first + i, LANES))
+            store(sums, first + i, carried + totals)
+            if by_class and first < node.n_planes * n_cuts:
+                store(sums, i, load(sums, i, LANES) + (carried + totals))
+            carried += repeat_last(totals)
+
+
+@inlined
+def sum_pairs(keys: np.ndarray, node: Node, planes: Planes, rules: Rules, n_cuts: int, cuts: Cuts) -> None:
+    """Set the left sums of the cuts in `cuts.keys` by comparing each with every row."""
+    for i in range(0, n_cuts, LANES):
+        own = load(cuts.keys, i, LANES)
+        weights = deviations = full(LANES, 0.0, np.float64)
+        for row in range(node.n_rows):
+            weights = where(own >= keys[row], weights + planes.amounts[0, row], weights)
+            deviations = where(own >= keys[row], deviations + planes.amounts[1, row], deviations)
+        store(cuts.sums, i, weights)
+        store(cuts.sums, n_cuts + i, deviations)
+        if has_class_planes(rules):
+            for plane in range(1, node.n_planes):
+                store(cuts.sums, plane * n_cuts + i, full(LANES, 0.0, np.float64))
+            for row in range(node.n_rows):
+                place = planes.plane_of_row[row] * n_cuts + i
+                sums = load(cuts.sums, place, LANES)
+                store(cuts.sums, place, where(own >= keys[row], sums + planes.amounts[0, row], sums))
+        if rules.least_rows > 1:
+            counts = full(LANES, 0, np.int32)
+            for key in keys[: node.n_rows]:
+                counts = where(own >= key, counts + 1, counts)
+            store(cuts.sums, node.n_planes * n_cuts + i, counts)
