@@ -73,9 +73,9 @@ def cut_at_every_key(keys: np.ndarray, n_rows: int, low: int, high: int, cuts: C
         bits[:] = 0
         for key in keys[:n_rows]:
             bits[np.uint64((key - low) >> 6)] |= 1 << ((key - low) & 63)
-        for word in range(n_words):
-            n_before[word] = n_cells
-            n_cells += count_bits(bits[word])
+        for place in range(n_words):
+            n_before[place] = n_cells
+            n_cells += count_bits(bits[place])
         for i in range(n_rows):
             word, lower_bits = np.uint64((keys[i] - low) >> 6), (1 << ((keys[i] - low) & 63)) - 1
             cuts.cells[i] = n_before[word] + count_bits(bits[word] & lower_bits)

@@ -4,11 +4,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keyaki._native.scalar import widen
 from keyaki._native.compile import inlined, inner, kernel
 from keyaki._native.draws import mix, uniform
+from keyaki._native.scalar import widen
 from keyaki._native.team import Member, is_cancelled
-from keyaki._native.vector import compress, count_true, full, largest, load, maximum, minimum, smallest, store, total, where
+from keyaki._native.vector import (
+    compress,
+    count_true,
+    full,
+    largest,
+    load,
+    maximum,
+    minimum,
+    smallest,
+    store,
+    total,
+    where,
+)
 from keyaki.cart.cuts import NO_CUT
 from keyaki.cart.node import LANES, ONE_CUT, Node, Planes, Rules, Sample, examine, first_lanes, has_class_planes
 from keyaki.cart.search import Choice, Scratch, find_split, make_keys

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keyaki._native.scalar import widen
 from keyaki._native.compile import inlined, inner
 from keyaki._native.draws import mix, uniform
+from keyaki._native.scalar import widen
 from keyaki._native.vector import count_true, full, largest, load, maximum, minimum, smallest, store, where
 from keyaki.cart.criteria import Medians, absolute_gains, score_cuts
 from keyaki.cart.cuts import NO_CUT, Cuts, cut_at_every_key, cut_evenly, cut_once, padded, sum_cells, sum_pairs

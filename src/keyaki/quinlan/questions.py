@@ -20,7 +20,7 @@ class Questions(NamedTuple):
     split_information: np.ndarray  # the entropy of the branches themselves, with the missing values as one more
 
 
-def _x_log_x(x: np.ndarray) -> np.ndarray:
+def _x_log_x(x: np.ndarray | float) -> np.ndarray:
     x = np.maximum(x, 0.0)
     return xlogy(x, x) / np.log(2)
 

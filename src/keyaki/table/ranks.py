@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keyaki._native.scalar import widen
 from keyaki._native.compile import inlined, inner, kernel
+from keyaki._native.scalar import widen
 from keyaki._native.team import for_each, thread_count
 from keyaki.table.features import DenseFeatures, Features, gather
 
