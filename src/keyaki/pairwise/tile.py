@@ -25,6 +25,7 @@ HEIGHT, WIDTH = 6, 32  # the rows that are taken together, and the points in a p
 _BYTES_OF_POINTS = 2**18  # a span of points stays in the second cache while every row passes over it
 _BYTES_OF_TILE = 24 * 2**10
 _LONGEST_SPAN = 2**14
+_COLUMNS_IN_CACHE = 128  # of a panel that is being filled
 _CYCLES_PER_LOOKUP = 60  # to find where a span lies in a sparse column
 
 
@@ -96,10 +97,14 @@ def frame_rows(rows: Rows, chosen: np.ndarray, frame: Frame) -> Rows:
 
 @kernel
 def _transpose_rows(rows: Rows, chosen: np.ndarray, centre: np.ndarray, factor: float, out: Points) -> None:
-    for place, row in enumerate(chosen):
-        panel, lane = out.panels[place // WIDTH], place % WIDTH
-        for column in range(len(centre)):
-            panel[column, lane] = (rows.dense[row, column] - centre[column]) * factor
+    for number, panel in enumerate(out.panels):
+        for first in range(0, len(centre), _COLUMNS_IN_CACHE):
+            middle, target = centre[first : first + _COLUMNS_IN_CACHE], panel[first:]
+            for lane, row in enumerate(chosen[number * WIDTH : (number + 1) * WIDTH]):
+                values = rows.dense[row, first:]
+                for column in range(len(middle)):
+                    target[column, lane] = (values[column] - middle[column]) * factor
+    for row in chosen:
         for entry in range(rows.starts[row], rows.starts[row + 1]):
             out.starts[rows.columns[entry]] += 1
     for column in range(rows.n_sparse):

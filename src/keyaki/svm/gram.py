@@ -7,7 +7,8 @@ one, rows are cached.
 import numpy as np
 
 from keyaki._native.compile import kernel
-from keyaki._native.memory import aligned_zeros, round_up
+from keyaki._native.lanes import multiply_add
+from keyaki._native.memory import aligned_zeros, prefetch, round_up
 from keyaki._native.vector import astype, load, store
 from keyaki.pairwise.blocks import for_each_block
 from keyaki.pairwise.rows import combine_rows
@@ -16,6 +17,8 @@ from keyaki.svm.kernels import LINEAR, Sources, Space, add_sums, fill_rows
 
 _CYCLES_PER_CACHED_VALUE = 0.5
 _CYCLES_PER_MOVE = 2.0  # of a value to another layout
+_LINE = 16  # values in a cache line
+_STREAMS = 4
 
 
 def kernel_sums(space: Space, rows: np.ndarray, weights: np.ndarray, points: Points, n_jobs: int | None) -> np.ndarray:
@@ -85,15 +88,18 @@ class CachedGram(Gram):
             self._fill(self._rows[absent], self._points, slots, self._cache)
             return
         self._fill(self._rows[absent], self._space.points(self._rows[unknown], self._dtype), slots, self._cache)
+        known = np.flatnonzero(self._slots >= 0)
 
         def complete(block: slice) -> None:
-            _mirror(absent[block], slots[block], unknown, self._slots, self._cache)
+            _mirror(absent[block], slots[block], unknown, known, self._slots[known], self._cache)
 
         for_each_block(len(absent), _CYCLES_PER_MOVE * len(self._rows), 0, self._n_jobs, complete)
 
     def sums(self, chosen: np.ndarray, weights: np.ndarray) -> np.ndarray:
         used = np.flatnonzero(weights)
-        slots, weights, out = self._slots[chosen[used]], weights[used], np.zeros(self._cache.shape[1])
+        padded = np.resize(used, round_up(len(used), _STREAMS))
+        slots, weights, out = self._slots[chosen[padded]], weights[padded], np.zeros(self._cache.shape[1])
+        weights[len(used) :] = 0.0
         cycles = len(used) * _CYCLES_PER_CACHED_VALUE
         for_each_block(
             len(out), cycles, 0, self._n_jobs, lambda b: _add_rows(self._cache, slots, weights, b.start, b.stop, out)
@@ -102,31 +108,46 @@ class CachedGram(Gram):
 
 
 @kernel
-def _mirror(absent: np.ndarray, slots: np.ndarray, unknown: np.ndarray, held: np.ndarray, cache: np.ndarray) -> None:
-    """Spread the new rows' first values to the places `unknown`, and copy the rest from the rows in slots `held`."""
+def _mirror(
+    absent: np.ndarray, slots: np.ndarray, unknown: np.ndarray, known: np.ndarray, held: np.ndarray, cache: np.ndarray
+) -> None:
+    """Spread the new rows' first values to the places `unknown`, and copy those `known` from the slots `held`."""
     for slot in slots:
+        row = cache[slot]
         for i in range(len(unknown) - 1, -1, -1):
-            cache[slot, np.uint64(unknown[i])] = cache[slot, np.uint64(i)]
-    for start in range(0, len(held), 16):  # a cache line of each new row
+            row[np.uint64(unknown[np.uint64(i)])] = row[np.uint64(i)]
+    for start in range(0, len(known), _LINE):
+        places, sources = known[start : start + _LINE], held[start : start + _LINE]
         for i, slot in enumerate(slots):
-            for place in range(start, min(start + 16, len(held))):
-                if held[place] >= 0:
-                    cache[slot, np.uint64(place)] = cache[np.uint64(held[place]), np.uint64(absent[i])]
+            row, column = cache[slot], np.uint64(absent[i])
+            for j in range(len(places)):
+                row[np.uint64(places[j])] = cache[np.uint64(sources[j]), column]
 
 
 @kernel
 def _copy_block(cache: np.ndarray, slots: np.ndarray, chosen: np.ndarray, out: np.ndarray) -> None:
+    """Only the lower triangle is read from the cache, where nearly every value lies in a line of its own."""
+    n_rows = len(chosen)
     for i, slot in enumerate(slots):
-        for j, place in enumerate(chosen):
-            out[i, j] = cache[slot, np.uint64(place)]
-        out[i, len(chosen) :] = 0
+        row, target, ahead = cache[slot], out[i], slots[min(i + 1, n_rows - 1)]
+        for j in range(i + 1):
+            prefetch(cache, (ahead, chosen[j]))
+            target[j] = row[np.uint64(chosen[j])]
+        target[n_rows:] = 0
+    for start in range(0, n_rows, _LINE // 2):
+        for i in range(min(start + _LINE // 2, n_rows)):
+            for j in range(max(start, i), min(start + _LINE // 2, n_rows)):
+                out[i, np.uint64(j)] = out[np.uint64(j), i]
 
 
 @kernel
 def _add_rows(
     cache: np.ndarray, slots: np.ndarray, weights: np.ndarray, start: int, stop: int, out: np.ndarray
 ) -> None:
-    for i, slot in enumerate(slots):
+    """Four rows at a time, since memory delivers several streams faster than one. `slots` is padded to suit."""
+    for first in range(0, len(slots), _STREAMS):
         for place in range(start, stop, WIDTH):
-            values = astype(load(cache, (slot, place), WIDTH), np.float64)
-            store(out, place, load(out, place, WIDTH) + values * weights[i])
+            sums = load(out, place, WIDTH)
+            for i in range(first, first + _STREAMS):
+                sums = multiply_add(astype(load(cache, (slots[i], place), WIDTH), np.float64), weights[i], sums)
+            store(out, place, sums)
