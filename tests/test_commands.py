@@ -346,3 +346,9 @@ def test_bad_input_gets_one_plain_message_and_harms_no_file(keyaki, command, mes
 def test_starting_imports_no_library_for_files():
     code = "import sys, keyaki.cli; print({'polars', 'chardet', 'python_calamine', 'xlsxwriter'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+
+
+def test_a_model_never_takes_the_place_of_another_table(keyaki):
+    outcome = keyaki("fit", PENGUINS, "--target", "species", "--output", save("test.csv", "a,b\n"))
+    assert "End it in .keyaki" in outcome.err
+    assert Path("test.csv").read_text() == "a,b\n"

@@ -164,6 +164,8 @@ PAST_LIMITS = {
     "256 MiB": lambda: gzip.compress(b"1,1\n" * 2**22) * 100,
     "250 times": packed_workbook,
     "20,000,000 empty cells": far_cell,
+    "of 5,000 columns": lambda: b"a," * 4999 + b"a\n" + (b"1," * 4999 + b"1\n") * 3 + b"1\n" * 200_000,
+    "of 30,000 columns": lambda: b"".join(b'{"k%d": 1}\n' % key for key in range(30_000)),
     "10,000,000.": lambda: b"1 1:1\n0 2000000000:1\n",
     "Line 1 has an index": lambda: b"1 1:1 99999999999999999999:1\n",
 }

@@ -55,6 +55,7 @@ SAME = {
     "padded bars": CLEAN.replace(",", " | "),
     "spaces": CLEAN.replace(",", ", "),
     "quotes after spaces": each_line(lambda line: '"' + line.replace(",", '", "') + '"'),
+    "aligned by spaces": CLEAN.replace(",,", ",NA,").replace(",", "   "),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "mixed line ends": CLEAN.replace("\n", "\r", 1).replace("\n", "\r\n", 1),
@@ -294,3 +295,28 @@ def test_libsvm_stays_sparse(tmp_path):
     assert ky.read_libsvm(path)[0].shape == (2, 9_000_001)
     with pytest.raises(ValueError, match="read_libsvm"):
         ky.read_table(path)
+
+
+def test_shift_jis_with_only_two_japanese_characters(read):
+    frame = read(("age,sex\n" + "30,男\n41,女\n" * 20).encode("cp932")).frame
+    assert frame["sex"][:2].to_list() == ["男", "女"]
+
+
+def test_a_second_header_row_that_may_be_data_is_a_caution(read):
+    (remark,) = read("name,a,b\nAl,unknown,tbd\nBo,1,2\nCy,3,4\nDi,5,6\n").remarks
+    assert remark.is_caution
+    assert "header=1" in remark.text
+
+
+DECORATED = {
+    "comments with commas": "# city, price, count, day\n# by hand\n" + CLEAN.replace("Nara", "# checked\nNara"),
+    "markdown": each_line(lambda line: f"| {line.replace(',', ' | ')} |", HEADER + "---,---:,---,---\n" + BODY),
+    "a database's output": HEADER + "----,-----,-----,---\n" + BODY + "(4 rows affected)\n",
+}
+
+
+@pytest.mark.parametrize("content", DECORATED.values(), ids=DECORATED)
+def test_comments_and_ruled_lines_are_skipped_and_said(read, content):
+    reading = read(content)
+    assert_frame_equal(reading.frame, TWIN)
+    assert "Skipped" in said(reading)

@@ -43,6 +43,10 @@ def read(tmp_path):
         (["1,234円", "5円"], [1234, 5]),
         (["１２．５", "３"], [12.5, 3]),
         (["▲12", "△ 3", "−4", "(5)"], [-12, -3, -4, -5]),
+        (["1,234.5-", "12", "-"], [-1234.5, 12, None]),
+        (["12万円", "1.5万円"], [12, 1.5]),
+        (['="007"', '="012"'], ["007", "012"]),
+        (["9223372036854775809", "9223372036854775810"], ["9223372036854775809", "9223372036854775810"]),
         (["39.1 mm", "40mm"], [39.1, 40]),
         (["9007199254740993", "1"], [9007199254740993, 1]),
         (["1.5", "", "NA", "n/a", "NaN", "null", "None", "?", "-", "…", "#DIV/0!", " "], [1.5] + [None] * 11),
@@ -135,3 +139,18 @@ def test_a_number_may_be_named_as_missing(read):
 def test_day_numbers_are_dates_only_under_a_name_that_says_so(read, cells):
     assert read(cells, name="order_date").to_list() == read(cells, name="開始日").to_list() == [JAN_5, MAR_25]
     assert read(cells, name="updates").dtype == pl.Int64
+
+
+def test_a_word_that_outnumbers_the_figures_is_still_named(read):
+    with pytest.raises(ValueError, match="'unknown' on line 32"):
+        read([f"{number}.5" for number in range(30)] + ["unknown"] * 40)
+
+
+def test_points_beside_hundreds_may_be_thousands_where_tabs_separate(read):
+    with pytest.raises(ValueError, match="decimal='comma'"):
+        read(["1.234", "12.345", "987"], separator="\t")
+
+
+@pytest.mark.parametrize("name", ["day", "created_at", "Datum"])
+def test_day_numbers_under_other_names(read, name):
+    assert read(["45296", "45376"], name).to_list() == [JAN_5, MAR_25]

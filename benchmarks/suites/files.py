@@ -17,7 +17,7 @@ from benchmarks.harness import figure, print_table
 
 _SIZES = 10**8, 10**9
 _PIECE_ROWS = 100_000
-_REPEATS = 3
+_REPEATS = 2
 _CITIES = ["Tokyo", "Osaka", "Nagoya", "Sapporo", "Fukuoka", "Kobe", "Kyoto", "Yokohama"]
 _JAPANESE_CITIES = ["東京都", "大阪市", "名古屋市", "札幌市", "福岡市", "神戸市", "京都市", "横浜市"]
 
@@ -91,13 +91,9 @@ def save(case, path, n_bytes):
 
 
 def race(case, path):
-    """The least seconds of polars, of polars parsing dates, and of keyaki, taking turns; and the number of rows."""
-    readers = (
-        partial(pl.read_csv, **case.reading),
-        partial(pl.read_csv, **case.reading, try_parse_dates=True),
-        ky.read_table,
-    )
-    times, shapes = ([], [], []), set()
+    """The least seconds of polars and of keyaki, taking turns; and the number of rows."""
+    readers = partial(pl.read_csv, **case.reading), ky.read_table
+    times, shapes = ([], []), set()
     for _ in range(_REPEATS):
         for read, seconds in zip(readers, times, strict=True):
             start = time.perf_counter()
@@ -133,11 +129,11 @@ def _time_reading(folder, options):
             for n_bytes in _SIZES:
                 save(case, folder / "table.csv", n_bytes)
                 results.append(race(case, folder / "table.csv"))
-            (*_, small, n_few), (alone, with_dates, ours, n_many) = results
+            (*_, small, n_few), (alone, ours, n_many) = results
             growth = f"{ours / small:.1f}× for {n_many / n_few:.1f}×"
-            rows.append([name, *map(figure, (alone, with_dates, ours)), f"**{ours / alone:.2f}×**", growth])
+            rows.append([name, *map(figure, (alone, ours)), f"**{ours / alone:.2f}×**", growth])
             print(*rows[-1], file=sys.stderr)
-    header = ["File", "polars", "polars parsing dates", "keyaki", "Against polars", "Time for rows, from 100 MB"]
+    header = ["File", "polars", "keyaki", "Against polars", "Time for rows, from 100 MB"]
     print_table("Reading 1 GB of CSV, in seconds", header, rows)
 
 

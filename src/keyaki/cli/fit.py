@@ -11,7 +11,7 @@ import typer
 from keyaki._messages import listing, suggestion
 from keyaki._parameters import check_parameters
 from keyaki.catalog import METHODS
-from keyaki.cli.paths import check_output
+from keyaki.cli.paths import check_model_output
 from keyaki.cli.reading import reads_table, say_remarks
 from keyaki.cli.terminal import say, showing_progress
 from keyaki.files.options import Options
@@ -34,7 +34,7 @@ def fit(
     options: Options,
 ) -> None:
     """Train a model, score it on rows that it did not see, and save one trained on all rows."""
-    check_output(output, file)
+    check_model_output(output, file)
     if model not in METHODS:
         raise ValueError(
             f"There is no model {model!r}.{suggestion(model, METHODS)} Choose from {listing(list(METHODS), 99)}."

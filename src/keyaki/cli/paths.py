@@ -19,6 +19,12 @@ def check_output(output: Path, *inputs: Path) -> None:
         raise ValueError(f"{output} is also an input, and would be overwritten. Choose another --output.")
 
 
+def check_model_output(output: Path, *inputs: Path) -> None:
+    check_output(output, *inputs)
+    if output.suffix.lower() in (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".jsonl", ".gz", ".html"):
+        raise ValueError(f"--output receives a model, but {output} is named like a table. End it in .keyaki.")
+
+
 def _is_same(output: Path, path: Path) -> bool:
     with contextlib.suppress(OSError):  # an input that cannot be opened is reported when it is read
         status = os.fstat(sys.stdin.fileno()) if str(path) == STANDARD_STREAM else path.stat()

@@ -7,15 +7,17 @@ from collections import defaultdict
 import numpy as np
 import polars as pl
 
-from keyaki.files.layout import Kind, Layout, cells_that_clash, cells_that_fit, kind_of
+from keyaki.files.layout import Kind, Layout, cells_that_clash, cells_that_fit, is_ruled_line, kind_of
+from keyaki.files.limits import check_sparseness
 from keyaki.files.numbers import read_numbers
 from keyaki.files.source import Batch, Remark, Row
 
 EMPTY_ROWS = Remark("Skipped empty rows")
 _REPEATED_HEADERS = Remark("Skipped the header where it is repeated")
+_DECORATION = Remark("Skipped comments and ruled lines")
 _SHORT_ROWS = Remark("Some rows end early; their last cells count as missing", is_caution=True)
 _NOTE = re.compile(
-    r"```|※|[#*]+ |\(?(?:注|出典|出所|資料|備考)[\d:)】 ]|(?:data )?(?:note|source)s? ?\d*:", re.IGNORECASE
+    r"```|※|[#*]+ |\(\d+ (?:rows?|行).*\)$|\(?(?:注|出典|出所|資料|備考)[\d:)】 ]|(?:data )?(?:note|source)s? ?\d*:", re.IGNORECASE
 )
 _SUM = re.compile(r"(?:grand|sub|overall)?(?:totals?|sum|summe|gesamt)\b.{0,12}|.*(?:合計|総計|小計)|計|総数|全体")
 _MEAN = re.compile(r"average|mean|平均値?")
@@ -27,12 +29,16 @@ def to_batch(rows: list[Row], layout: Layout, is_last: bool) -> Batch:
     if is_last:
         rows = _without_footer(rows, layout, remarks)
     width, kept = len(layout.names), []
+    lengths = [len(row.cells) for row in rows if row.cells]
+    check_sparseness(len(lengths), width, sum(lengths))
     headers = [row.filled for row in layout.header if cells_that_clash(row, layout.kinds) or len(row.filled) > 1]
     for row in rows:
         if width > 1 and not "".join(row.cells).strip():  # in a lone column, that is a missing value
             remarks[EMPTY_ROWS].append(row.line)
         elif any(header[0] in row.cells and header == row.filled for header in headers):
             remarks[_REPEATED_HEADERS].append(row.line)
+        elif len(row.cells) == 1 < width and (is_ruled_line(row) or row.cells[0].startswith("# ")):
+            remarks[_DECORATION].append(row.line)
         elif len(row.cells) == width:
             kept.append(row)
         elif "".join(row.cells[width:]).strip():

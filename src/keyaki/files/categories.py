@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 
 import polars as pl
 
-from keyaki.files.words import PADDING, TRUTH, fold, missing_among_text, on_all_cores, spread
+from keyaki.files.words import PADDING, TRUTH, fold, missing_among_text, on_all_cores, spread, trim
 
 _MOST_LEVELS = 100_000  # past this a column holds ids or prose, where case may matter
 _N_DRAWS = 5000
@@ -20,12 +20,13 @@ def tidy_text(text: pl.Series, extra_missing: Collection[str] | None) -> tuple[p
     With `extra_missing` None, no word is taken for missing.
     """
     if len(text) > _MOST_LEVELS and spread(text, _N_DRAWS).n_unique() > _MOST_DISTINCT_DRAWS:
-        text = on_all_cores(text, pl.first().str.strip_chars(PADDING))
+        if _may_have_padding(text):
+            text = on_all_cores(text, pl.first().str.strip_chars(PADDING))
         is_missing = text.is_in([] if extra_missing is None else list(missing_among_text([], extra_missing)))
         return (text.set(is_missing, None) if is_missing.any() else text), {}
     levels = text.unique().drop_nulls().to_list()
     missing = set() if extra_missing is None else missing_among_text(levels, extra_missing)
-    trimmed = {level: unicodedata.normalize("NFC", level.strip(PADDING)) for level in levels}
+    trimmed = {level: unicodedata.normalize("NFC", trim(level)) for level in levels}
     keys = {spelling: fold(spelling) for spelling in trimmed.values() if spelling not in missing}
     merged = {}
     if len(set(keys.values())) < len(keys):
@@ -36,6 +37,12 @@ def tidy_text(text: pl.Series, extra_missing: Collection[str] | None) -> tuple[p
         merged = {spelling: commonest[key] for spelling, key in keys.items() if commonest[key] != spelling}
     final = {level: None if new in missing else merged.get(new, new) for level, new in trimmed.items()}
     return _respell(text, final), merged
+
+
+def _may_have_padding(text: pl.Series) -> bool:
+    """Whether any cell begins or ends with other than visible ASCII. It takes half as long as trimming."""
+    ends = [pl.first().cast(pl.Binary).bin.get(place, null_on_oob=True).cast(pl.Int8, wrap_numerical=True) for place in (0, -1)]
+    return bool(on_all_cores(text, (pl.min_horizontal(ends) <= ord(" ")).any()).item())
 
 
 def _respell(text: pl.Series, spellings: dict[str, str | None]) -> pl.Series:
@@ -61,7 +68,7 @@ class Spellings:
         """Each cell's category or null, and which cells, if any, hold one that the model has not seen."""
         found, unseen = dict[str, str | None](), []
         for cell in set(text.unique().drop_nulls().to_list()) - self._levels:
-            trimmed = cell.strip(PADDING)
+            trimmed = trim(cell)
             if trimmed in self._levels or trimmed in self._missing or trimmed in extra_missing:
                 found[cell] = trimmed if trimmed in self._levels else None
             else:

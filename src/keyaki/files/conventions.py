@@ -86,9 +86,10 @@ class Conventions:
     def _suggests_point(self, text: pl.Series, example: str) -> bool:
         if _JAPANESE.search("".join(self._source.names)) or re.search("[¥\\\\円£]|^-?[$]", example):
             return True
-        if "." in example:
-            return self._source.separator != ";"  # semicolons are for countries whose comma is taken
-        return narrow(spread(text)).str.contains("^-?[1-9][0-9]{2}$").any()  # 987 belongs with 1234, not with 1.234
+        has_hundreds = narrow(spread(text)).str.contains("^-?[1-9][0-9]{2}$").any()  # 987 belongs with 1234, not 1.234
+        if "." in example:  # semicolons are for countries whose comma is taken
+            return self._source.separator in (",", None) or (self._source.separator != ";" and not has_hundreds)
+        return has_hundreds
 
     def unit(self, text: pl.Series) -> str:
         if unit := numbers.find_unit(text):

@@ -14,7 +14,7 @@ import polars as pl
 
 from keyaki.files.body import EMPTY_ROWS, to_batch
 from keyaki.files.layout import HEAD_ROWS, find_layout
-from keyaki.files.limits import MOST_CELL_CHARACTERS
+from keyaki.files.limits import MOST_CELL_CHARACTERS, is_too_sparse
 from keyaki.files.options import Options
 from keyaki.files.records import SEPARATOR_NAMES, find_dialect, read_line, read_rows
 from keyaki.files.scans import (
@@ -78,7 +78,8 @@ class Delimited(Source):
         self._layout = find_layout(rows, options, expected, may_name_rows=self.separator != ",")
         self._start = offsets.get(self._layout.first_line, start)
         self.names, self.unnamed, self.opening_remarks = self._layout.names, self._layout.unnamed, self._layout.remarks
-        kind = f"{SEPARATOR_NAMES.get(self.separator, repr(self.separator))}-separated " * (len(self.names) > 1)
+        names = SEPARATOR_NAMES | {" ": "space"}
+        kind = f"{names.get(self.separator, repr(self.separator))}-separated " * (len(self.names) > 1)
         self.description = f"{kind}text in {encoding}"
 
     def batches(self, plain: PlainColumns) -> Iterator[Batch]:
@@ -128,6 +129,10 @@ class Delimited(Source):
 
     def _parse_quickly(self, block: _Block, plain: PlainColumns) -> _Parsed | None:
         if not block.is_regular:
+            return None
+        n_bytes, width = len(block.data), len(self.names)
+        is_wide = is_too_sparse(n_bytes * width, n_bytes)  # or no number of lines could be too many
+        if is_wide and is_too_sparse(count_byte(block.data, NEWLINE) * width, n_bytes):
             return None
         dtypes = plain.dtypes
         if pl.Int64 in dtypes.values() and may_have_padded_integer(block.data, ord(self._dialect.separator)):

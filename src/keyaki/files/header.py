@@ -9,7 +9,7 @@ from keyaki.files.source import Row
 from keyaki.files.words import PADDING
 
 MADE_UP_NAME = re.compile(r"column_\d+")
-_UNIT_WORDS = "s h d t K V A W Hz Pa hPa kPa ppm ppb deg year years yr days count unit units 千円 万円 百万円 千人 単位"
+_UNIT_WORDS = "s h d t K V A W Hz Pa hPa kPa ppm ppb deg year years yr days count unit units 単位"
 _UNITS = {*UNITS, *_UNIT_WORDS.split(), "-"}
 
 
@@ -41,6 +41,11 @@ def name_columns(header: list[Row], above: list[Row], length: int, first_used: i
     made_up = [f"column_{j - first_used + 1}" if j >= first_used else "margin" for j in range(length)]
     distinct = make_distinct([name or other for name, other in zip(names, made_up, strict=True)])
     return distinct, {name for name, given in zip(distinct, names, strict=True) if not given}
+
+
+def is_replaced(row: Row, names: list[str]) -> bool:
+    """Whether the row names every column, and yet other names were taken."""
+    return len(row.filled) == len(names) and _are_distinct(row) and f" {_clean(row.cells[-1])} " not in f" {names[-1]} "
 
 
 def _positions(row: Row) -> set[int]:

@@ -1,5 +1,6 @@
 """Finding the table among a file's first rows: titles, then a header of any number of rows, then data."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection
@@ -9,7 +10,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from keyaki.files import dates, numbers
-from keyaki.files.header import MADE_UP_NAME, is_units, name_columns
+from keyaki.files.header import MADE_UP_NAME, is_replaced, is_units, name_columns
 from keyaki.files.limits import check_columns
 from keyaki.files.options import Options
 from keyaki.files.source import Lines, Remark, Row
@@ -18,6 +19,8 @@ from keyaki.files.words import fold_name, is_missing_word
 HEAD_ROWS = 200
 _COLUMNS_JUDGED = 300
 _MOST_HEADER_ROWS = 4
+_FEWEST_WITNESSES = 5
+_RULE = re.compile(r":?[-=+]{3,}:?")
 
 
 class Kind(Enum):
@@ -57,6 +60,11 @@ def cells_that_clash(row: Row, kinds: dict[int, Kind]) -> list[str]:
     return [cell for cell, kind in cells if kind_of(cell) not in (kind, Kind.NOTHING) or cell.strip() in ("x", "X")]
 
 
+def is_ruled_line(row: Row) -> bool:
+    """As under the header of a database's or Markdown's table."""
+    return bool(cells := row.filled) and all(_RULE.fullmatch(cell.strip()) for cell in cells)
+
+
 class _Head:
     """The first rows that are not empty, and what is usual in them."""
 
@@ -87,10 +95,16 @@ class _Head:
     def is_odd(self, i: int) -> bool:
         return self.n_filled[i] <= 2 < len(self.used) or (bool(self.kinds) and len(self.rows[i].cells) != self.length)
 
+    def is_comment(self, i: int) -> bool:
+        """Or a header, as NumPy writes one."""
+        return bool(re.match(r"(#+|//) ?\w", self.rows[i].cells[0]))
+
     def is_title(self, i: int) -> bool:
         if self.is_sparse(i):
             return True
         later = range(i + 1, len(self.rows) - 1)
+        if self.is_comment(i) and (j := next((j for j in later if not self.is_comment(j)), None)):
+            return self.is_all_names(j) or len(self.rows[i].cells) != self.length
         # Details such as "Exported,2024-01-05" have another shape than the header, or end at an empty row.
         if self.is_odd(i) and (j := next((j for j in later if not self.is_odd(j)), None)):
             return self.is_all_names(j) or not self.kinds
@@ -128,7 +142,7 @@ class _Head:
 
     def continues_header(self, i: int) -> bool:
         """More than a stray word in the first row of data is needed."""
-        if i + 1 >= len(self.rows):
+        if i + 1 >= len(self.rows) or is_ruled_line(self.rows[i]):
             return False
         above = [cell.strip() for j, cell in enumerate(self.rows[i - 1].cells) if j in self.used]
         is_unfinished = len({*above[1:], ""}) < len(above)
@@ -181,11 +195,18 @@ def find_layout(rows: list[Row], options: Options, expected: Collection[str], ma
         top, (names, unnamed) = found.start if qualified[0] == names else top, qualified
     remarks: dict[Remark, Lines] = {Remark(f"Skipped above the table: {row.quote()}"): [row.line] for row in rows[:top]}
     if found.stop - top > 1:
-        remarks[Remark(f"Read a header of {found.stop - top} rows")] = [rows[top].line]
+        # With so few columns to go by, a row of data with words for its figures looks the same.
+        is_doubtful = len(header) > 1 and len(head.kinds) < _FEWEST_WITNESSES and is_replaced(header[0], names)
+        advice = f". If only the first is one, give {options.spell('header', header[0].line)}" if is_doubtful else ""
+        remarks[Remark(f"Read a header of {found.stop - top} rows{advice}", is_doubtful)] = [rows[top].line]
     if not header and options.header is None:
         advice = f"If the first row is one, give {options.spell('header', rows[top].line)}"
         remarks[Remark(f"No header found, so columns are numbered. {advice}", is_caution=True)] = [rows[top].line]
-    first_line = rows[found.stop].line if found.stop < len(rows) else rows[-1].line + 1
+    stop = found.stop
+    if header and length > 1 and stop < len(rows) and is_ruled_line(rows[stop]):
+        remarks[Remark("Skipped the line under the header")] = [rows[stop].line]
+        stop += 1
+    first_line = rows[stop].line if stop < len(rows) else rows[-1].line + 1
     if length == 1 and header:  # an empty line is a missing value
         first_line = header[-1].line + 1 + header[-1].cells[0].count("\n")
     return Layout(names, unnamed, header, first_line, head.kinds, remarks)

@@ -4,7 +4,7 @@ MOST_COLUMNS = 100_000
 MOST_CELL_CHARACTERS = 1_000_000
 MOST_LINE_BYTES = 32 * 2**20
 MOST_LIBSVM_INDEX = 10_000_000
-MOST_EMPTY_CELLS = 20_000_000  # in a sheet, or in a LIBSVM file that is made dense: each takes memory
+MOST_EMPTY_CELLS = 20_000_000  # those that a file does not write out, yet each takes memory
 _ALWAYS_UNPACKED = 256 * 2**20
 _MOST_PACKING = 250
 
@@ -22,6 +22,18 @@ def check_cell(n_characters: int, place: str) -> None:
         raise ValueError(
             f"A cell on {place} is past the limit of {MOST_CELL_CHARACTERS:,} characters. "
             "Shorten it, or close the quotation mark that opens it."
+        )
+
+
+def is_too_sparse(n_cells: int, n_written: int) -> bool:
+    return n_cells > max(MOST_EMPTY_CELLS, 20 * n_written)
+
+
+def check_sparseness(n_rows: int, n_columns: int, n_written: int) -> None:
+    if is_too_sparse(n_rows * n_columns, n_written):
+        raise ValueError(
+            f"{n_rows:,} rows fill almost none of {n_columns:,} columns, past the limit of {MOST_EMPTY_CELLS:,} "
+            "empty cells. Give every row the same columns, or save a sparse table in LIBSVM format."
         )
 
 

@@ -11,6 +11,7 @@ import zipfile
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -43,8 +44,9 @@ def naming_file(path: str | os.PathLike[str], options: Options) -> Iterator[None
     try:
         yield
     except UnicodeError as error:
+        name = str(getattr(error, "encoding", options.encoding)).replace("charmap", options.encoding or "cp1252")
         raise ValueError(
-            f"{display_name(path)}: It is not all {getattr(error, 'encoding', options.encoding)} text. "
+            f"{display_name(path)}: It is not all {name} text. "
             f"Name its encoding, as in {options.spell('encoding', 'cp932')}."
         ) from None
     except ValueError as error:
@@ -117,7 +119,8 @@ def _encoding(head: bytes, options: Options) -> str:
     for signature, kind in _OTHER_FORMATS.items():
         if re.match(signature, head):
             raise ValueError(f"It is {kind}. Give a table as CSV, xlsx, Parquet, JSON Lines or LIBSVM.")
-    name = options.encoding or chardet.detect(head, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
+    detect = partial(chardet.detect, include_encodings=_ENCODINGS, no_match_encoding="cp932", compat_names=False)
+    name = options.encoding or detect(head)["encoding"]
     if name is None:
         raise ValueError(f"It is not text. If it is, name its encoding, as in {options.spell('encoding', 'utf-8')}.")
     try:

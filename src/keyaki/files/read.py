@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from keyaki.files.limits import MOST_COLUMNS, MOST_EMPTY_CELLS
+from keyaki.files.limits import MOST_COLUMNS, is_too_sparse
 from keyaki.files.options import Options
 
 if TYPE_CHECKING:
@@ -104,6 +104,6 @@ def _dense(path: str | os.PathLike[str], matrix: Any, first_index: int) -> pl.Da
     import polars as pl
 
     n_rows, n_columns = matrix.shape
-    if n_columns > MOST_COLUMNS or n_rows * n_columns > max(MOST_EMPTY_CELLS, 20 * matrix.nnz):
+    if n_columns > MOST_COLUMNS or is_too_sparse(n_rows * n_columns, matrix.nnz):
         raise ValueError(f"{path} is too sparse for a frame, at {n_rows:,} × {n_columns:,}. Use keyaki.read_libsvm.")
     return pl.from_numpy(matrix.toarray(order="F"), [str(first_index + j) for j in range(n_columns)], orient="row")

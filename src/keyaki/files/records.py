@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from itertools import dropwhile, islice
 from typing import BinaryIO, NamedTuple
 
+from keyaki.files.dates import is_date
 from keyaki.files.limits import MOST_CELL_CHARACTERS, MOST_LINE_BYTES, check_cell
 from keyaki.files.numbers import is_number
 from keyaki.files.source import Row
@@ -61,7 +62,9 @@ def find_dialect(head: str, separator: str | None) -> Dialect:
     if not separator:
         scores = {candidate: _regularity(lines, candidate) for candidate in SEPARATOR_NAMES if candidate in head}
         separator = max(scores, key=scores.__getitem__, default=",")
-        if not scores.get(separator) or _is_column_of_numbers(lines):
+        if not scores.get(separator) and _are_spaced_numbers(lines):
+            separator = " "
+        elif not scores.get(separator) or _is_column_of_numbers(lines):
             separator = next((mark for mark in reversed(SEPARATOR_NAMES) if mark not in head), "\x1f")
     is_spaced = f'{separator} "' in head or head.count(f"{separator} ") * 2 > head.count(separator)
     return Dialect(separator, is_spaced or separator == " ")
@@ -81,6 +84,14 @@ def _regularity(lines: list[str], separator: str) -> int:
     ((length, count),) = counts.most_common(1)
     is_table = lengths[0] > 1 or (count > 1 and count * 2 > min(len(lengths) - lengths.index(length), 2 * length + 8))
     return count if is_table else 0
+
+
+def _are_spaced_numbers(lines: list[str]) -> bool:
+    """Whether spaces separate columns, rather than the words of a name or the parts of a date or a number."""
+    rows, last = [line.split() for line in lines], lines[-1].strip() if lines else ""
+    if len(set(map(len, rows))) != 1 or is_date(last) or all(is_number(line.strip()) for line in lines[1:]):
+        return False
+    return sum(map(is_number, rows[-1])) > max(1, len(rows[-1]) // 2 - 1)
 
 
 def _is_column_of_numbers(lines: list[str]) -> bool:

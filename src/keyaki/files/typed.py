@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from keyaki.files.header import make_distinct
-from keyaki.files.limits import check_cell, check_columns, check_unpacked
+from keyaki.files.limits import check_cell, check_columns, check_sparseness, check_unpacked
 from keyaki.files.records import read_line
 from keyaki.files.source import Batch, PlainColumns, Remark, Source
 from keyaki.files.words import match_names
@@ -51,6 +51,7 @@ class JsonLines(Source):
         for number, batch in enumerate(self._parse_blocks()):
             names |= dict.fromkeys(batch.cells.columns)
             check_columns(len(names))
+            check_sparseness(batch.lines[-1] if len(batch.lines) else 0, len(names), path.stat().st_size)
             self.float_columns |= {name for name, dtype in batch.cells.schema.items() if dtype.is_float()}
             self._only_batch = None if number else batch
         self.names = list(names)
@@ -84,16 +85,24 @@ def _parse(data: bytes, first_line: int) -> Batch:
     for number in comments:
         del records[number]
     try:
-        frame = pl.read_ndjson(data, infer_schema_length=None)
+        frame = _read_records(data, len(records))
     except pl.exceptions.PolarsError:
         frame = None
     if frame is None or frame.height != len(records):
         tamed = "\n".join(_tame(text, number) for number, text in records.items())
-        frame = pl.read_ndjson(tamed.encode(), infer_schema_length=None) if records else pl.DataFrame()
-    check_columns(frame.width)
+        frame = _read_records(tamed.encode(), len(records)) if records else pl.DataFrame()
     columns = [flat for column in frame for flat in _flatten(column)]
     cells = pl.DataFrame(dict(zip(make_distinct([column.name for column in columns]), columns, strict=True)))
     return Batch(cells, list(records), {Remark("Skipped comments"): comments} if comments else {})
+
+
+def _read_records(data: bytes, n_records: int) -> pl.DataFrame:
+    """Polars gives every record a cell for every key, so the keys are counted first."""
+    keys = pl.Series([data]).cast(pl.String, strict=False).str.extract_all(r'"[^"]*"\s*:').explode()
+    check_sparseness(n_records, keys.n_unique(), len(keys))
+    frame = pl.read_ndjson(data, infer_schema_length=None)
+    check_columns(frame.width)
+    return frame
 
 
 def _tame(record: bytes, line: int) -> str:

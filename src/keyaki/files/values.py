@@ -16,7 +16,10 @@ from keyaki.files.options import Options
 from keyaki.files.source import Remarks, excerpt
 from keyaki.table.schema import has_stray_words
 
-_DATE_NAME = re.compile(r"(?<![A-Za-z])(?i:date)(?![a-z])|[a-z]Date|(?i:datetime)|日付|日時|[^数\d]日$")
+_DATE_NAME = re.compile(
+    r"(?<![A-Za-z])(?i:date)(?![a-z])|[a-z]Date|(?i:datetime|datum|fecha|birthday|^(?:day|dob)$|ed[_ ](?:at|on)$)"
+    r"|日付|日時|[^数\d]日$"
+)
 _RARE = 0.05
 
 
@@ -36,7 +39,9 @@ class Interpreter(NamedTuple):
         if not sample:
             tidied = self.tidy(text)
             return tidied if tidied.count() else tidied.cast(pl.Float64)
-        if share(numbers.is_number) > 0.5 and not self._holds_codes(text, sample):
+        n_numbers = sum(map(numbers.is_number, sample))
+        has_numbers = share(numbers.is_number) > 0.5 or has_stray_words(n_numbers, len(sample) - n_numbers)
+        if has_numbers and not self._holds_codes(text, sample):
             values = self._unless_strays(text, self._read_numbers(text), "numbers")
         elif share(dates.is_date) > 0.5:
             values = self._unless_strays(text, self._read_dates(text), "dates")

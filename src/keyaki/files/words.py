@@ -11,7 +11,7 @@ _SAMPLE_SIZE = 1000
 PADDING = " \t\r\n\0\u00a0\u3000\u200b\ufeff"
 
 # Among text only these are missing, as "None", "Na" and "." may be categories.
-_MISSING_TEXT = {"", "?", "-", "--", "NA", "N/A", "n/a", "N.A.", "n.a.", "#N/A", "<NA>", "NaN", "nan", "NaT"}
+_MISSING_TEXT = {"", "?", "-", "--", "NA", "N/A", "N/a", "n/a", "N.A.", "n.a.", "#N/A", "<NA>", "NaN", "nan", "NaT"}
 _MISSING_TEXT |= {"NULL", "Null", "null", "\\N", "－", "―", "—", "？"}
 # Among numbers and dates these are too, in any case or width. "x" and stars stand for figures kept secret.
 _MISSING_VALUES = {unicodedata.normalize("NFKC", word).lower() for word in _MISSING_TEXT}
@@ -79,9 +79,15 @@ def read_truth(text: pl.Series, words: dict[str, bool]) -> pl.Series:
     return map_levels(text, lambda cell: words.get(fold(cell)), pl.Boolean)
 
 
+def trim(cell: str) -> str:
+    """Without padding, or the ="007" in which exports wrap a code to keep it from Excel."""
+    cell = cell.strip(PADDING)
+    return cell[2:-1] if cell.startswith('="') and cell.find('"', 2) == len(cell) - 1 else cell
+
+
 def fold(cell: str) -> str:
     """What is the same in all spellings of a category: no width, case, stray space or closing full stop."""
-    key = " ".join(unicodedata.normalize("NFKC", cell).strip(PADDING).lower().split())
+    key = " ".join(unicodedata.normalize("NFKC", trim(cell)).lower().split())
     return key[:-1] if key[-1:] == "." and key[-2:-1].isalnum() else key
 
 

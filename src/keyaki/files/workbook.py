@@ -12,7 +12,7 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Shee
 from keyaki._messages import listing, suggestion
 from keyaki.files.body import to_batch
 from keyaki.files.layout import HEAD_ROWS, find_layout
-from keyaki.files.limits import MOST_EMPTY_CELLS, check_cell, check_unpacked
+from keyaki.files.limits import MOST_EMPTY_CELLS, check_cell, check_unpacked, is_too_sparse
 from keyaki.files.options import Options
 from keyaki.files.source import Batch, PlainColumns, Remark, Row, Source
 from keyaki.files.words import find_name
@@ -67,7 +67,7 @@ def _check_size(path: Path) -> None:
                             n_columns = max(n_columns, *map(_column_number, letters))
                             n_cells, n_rows = n_cells + len(found), max(n_rows, *map(int, digits))
                         rest = piece[-256:]
-                if n_rows * n_columns > max(MOST_EMPTY_CELLS, 20 * n_cells):
+                if is_too_sparse(n_rows * n_columns, n_cells):
                     raise ValueError(
                         f"A sheet spans {n_rows:,} rows and {n_columns:,} columns, nearly all empty, past the limit "
                         f"of {MOST_EMPTY_CELLS:,} empty cells. Delete the cells that lie far from the table."
