@@ -17,7 +17,8 @@ _REPEATED_HEADERS = Remark("Skipped the header where it is repeated")
 _DECORATION = Remark("Skipped comments and ruled lines")
 _SHORT_ROWS = Remark("Some rows end early; their last cells count as missing", is_caution=True)
 _NOTE = re.compile(
-    r"```|※|[#*]+ |\(\d+ (?:rows?|行).*\)$|\(?(?:注|出典|出所|資料|備考)[\d:)】 ]|(?:data )?(?:note|source)s? ?\d*:", re.IGNORECASE
+    r"```|※|[#*]+ |\(\d+ (?:rows?|行).*\)$|\(?(?:注|出典|出所|資料|備考)[\d:)】 ]|(?:data )?(?:note|source)s? ?\d*:",
+    re.IGNORECASE,
 )
 _SUM = re.compile(r"(?:grand|sub|overall)?(?:totals?|sum|summe|gesamt)\b.{0,12}|.*(?:合計|総計|小計)|計|総数|全体")
 _MEAN = re.compile(r"average|mean|平均値?")

@@ -41,7 +41,10 @@ def tidy_text(text: pl.Series, extra_missing: Collection[str] | None) -> tuple[p
 
 def _may_have_padding(text: pl.Series) -> bool:
     """Whether any cell begins or ends with other than visible ASCII. It takes half as long as trimming."""
-    ends = [pl.first().cast(pl.Binary).bin.get(place, null_on_oob=True).cast(pl.Int8, wrap_numerical=True) for place in (0, -1)]
+    ends = [
+        pl.first().cast(pl.Binary).bin.get(place, null_on_oob=True).cast(pl.Int8, wrap_numerical=True)
+        for place in (0, -1)
+    ]
     return bool(on_all_cores(text, (pl.min_horizontal(ends) <= ord(" ")).any()).item())
 
 

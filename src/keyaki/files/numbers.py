@@ -8,14 +8,18 @@ import polars as pl
 from keyaki.files.words import narrow, on_all_cores, per_level, spread
 
 _CURRENCIES = ["US$", "R$", "USD", "EUR", "JPY", "GBP", "CHF", *"$€£¥₩₹\\"]  # Shift_JIS has ¥ where \ is
-_MEASURES = "mm cm km m2 m3 m mg kg g ml mL L kWh kW °C °F kcal lb lbs ms min 時間 か月 ヶ月 千円 万円 百万円 億円 千人 万人"
+_MEASURES = (
+    "mm cm km m2 m3 m mg kg g ml mL L kWh kW °C °F kcal lb lbs ms min 時間 か月 ヶ月 千円 万円 百万円 億円 千人 万人"
+)
 UNITS = sorted([*_CURRENCIES, *_MEASURES.split(), *"%円人件個歳才回台本枚点名年日分秒度"], key=len, reverse=True)
 _SAME_UNITS = {"¥", "\\", "円", "JPY"}, {"$", "US$", "USD"}, {"€", "EUR"}, {"£", "GBP"}
 _MINUSES = "−–‐▲△"
 _SPACES = " \u00a0\u202f"
 _THOUSANDS = {".": f",'’{_SPACES}", ",": f".'’{_SPACES}"}  # by decimal mark
 _ONE_GROUP = r"^[^0-9.,]*[1-9][0-9]{0,2}[.,][0-9]{3}[^0-9.,]*$"
-_CODE = r"^\s*([0０][0-9０-９]+|[0-9]{20,}|9(?:2[2-9]|[3-9][0-9])[0-9]{16})\s*$"  # zero-padded, or too long for an integer
+_CODE = (
+    r"^\s*([0０][0-9０-９]+|[0-9]{20,}|9(?:2[2-9]|[3-9][0-9])[0-9]{16})\s*$"  # zero-padded, or too long for an integer
+)
 
 
 def _either(words: list[str]) -> str:
@@ -104,7 +108,7 @@ def _bare(text: pl.Series, mark: str, unit: str) -> pl.Series:
     changes = dict.fromkeys(f"{_THOUSANDS[mark]})", "") | dict.fromkeys(f"{_MINUSES}(", "-") | {mark: "."}
     if unit:
         changes[unit] = "e-2" if unit == "%" else ""  # not a division, which would round twice
-    cells = pl.when(is_number).then(pl.first())
+    cells: pl.Expr = pl.when(is_number).then(pl.first())
     if on_all_cores(text, pl.first().str.strip_chars_end(" ").str.ends_with("-") & (pl.first() != "-")).any():
         cells = cells.str.replace("^(.*)- *$", "-$1")
     return on_all_cores(text, cells.str.replace_many(changes))
