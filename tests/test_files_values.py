@@ -154,3 +154,12 @@ def test_points_beside_hundreds_may_be_thousands_where_tabs_separate(read):
 @pytest.mark.parametrize("name", ["day", "created_at", "Datum"])
 def test_day_numbers_under_other_names(read, name):
     assert read(["45296", "45376"], name).to_list() == [JAN_5, MAR_25]
+
+
+def test_timestamps_of_a_web_form(read):
+    moments = read(["2024/01/05 9:03:11 午前 GMT+9", "2024/01/05 1:13:00 午後 GMT-3:30"])
+    assert [f"{moment:%H:%M}" for moment in moments] == ["00:03", "16:43"]
+
+
+def test_a_colon_among_numbers_is_missing(read):
+    assert read(["6.2 ", ": ", "5.3 "]).to_list() == [6.2, None, 5.3]

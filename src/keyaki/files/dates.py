@@ -27,7 +27,8 @@ _DAY_MONTH = re.compile(r"(?P<d>\d\d?)(?:st|nd|rd|th|\.)?[- /]?(?P<m>[a-z]{3,9})
 _MONTH_DAY = re.compile(r"(?P<m>[a-z]{3,9})\.?[- ](?:(?P<d>\d\d?)(?:st|nd|rd|th)?,?[- ])?(?P<y>\d{4})")
 _CLOCK = re.compile(
     r"(?P<before>午前|午後)? ?(?P<h>\d\d?)(?::(?=\d)|時)(?:(?P<m>\d\d?)(?:[:分](?:(?P<s>\d\d?(?:[.,]\d+)?)秒?)?)?)?"
-    r" ?(?P<after>[AaPp][Mm])? ?(?P<zone>Z|UTC|GMT|JST|[-+]\d\d(?::?\d\d)?)?"
+    r" ?(?P<after>[AaPp][Mm]|午前|午後)? ?"
+    r"(?P<zone>Z|UTC|GMT|JST|(?:UTC|GMT)?(?P<hours>[-+]\d\d?)(?::?(?P<minutes>\d\d))?)?"
 )
 _DAY_AND_CLOCK = r"^(?P<day>|.*?[日)]|.*?[^,](?:,? +|T))(?P<clock>(?:午[前後] ?)?[0-9]{1,2}[:時].*)$"
 _CLOCKS_OF_PROGRAMS = "", " %H:%M:%S%.f", "T%H:%M:%S%.f", " %H:%M", " %H:%M:%S%.f%#z", "T%H:%M:%S%.f%#z"
@@ -72,10 +73,9 @@ def _parse_clock(text: str) -> tuple[int | None, bool]:
         hour = hour % 12 + 12 * (half in ("pm", "午後"))
     if minute > 59 or second >= 61 or (hour, minute, second) > (24, 0, 0):
         return None, False
-    zone = {"JST": "+09"}.get(match["zone"], match["zone"] or "").replace(":", "")
-    if zone[1:].isdigit():
-        minute -= int(f"{zone[0]}1") * (60 * int(zone[1:3]) + int(zone[3:] or 0))
-    return (3600 * hour + 60 * minute) * 10**6 + round(second * 1e6), bool(zone)
+    hours = "+9" if match["zone"] == "JST" else match["hours"] or "+0"
+    minute -= 60 * int(hours) + int(hours[0] + (match["minutes"] or "0"))
+    return (3600 * hour + 60 * minute) * 10**6 + round(second * 1e6), bool(match["zone"])
 
 
 def _split(text: pl.Series) -> tuple[pl.Series, pl.Series]:

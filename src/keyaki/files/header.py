@@ -9,13 +9,13 @@ from keyaki.files.source import Row
 from keyaki.files.words import PADDING
 
 MADE_UP_NAME = re.compile(r"column_\d+")
-_UNIT_WORDS = "s h d t K V A W Hz Pa hPa kPa ppm ppb deg year years yr days count unit units 単位"
+_UNIT_WORDS = "s h d t K V A W Hz Pa hPa kPa ppm ppb deg Volts year years yr days count unit units 単位"
 _UNITS = {*UNITS, *_UNIT_WORDS.split(), "-"}
 
 
 def is_units(row: Row) -> bool:
     cells = [unicodedata.normalize("NFKC", cell).strip() for cell in row.filled]
-    are_units = [cell[:1] in "([" or set(cell.split("/")) <= _UNITS for cell in cells]
+    are_units = [cell[:1] in "([{" or set(cell.lstrip("#").split("/")) <= _UNITS for cell in cells]
     return sum(are_units) * 2 > len(cells)
 
 

@@ -18,7 +18,7 @@ from keyaki.table.schema import has_stray_words
 
 _DATE_NAME = re.compile(
     r"(?<![A-Za-z])(?i:date)(?![a-z])|[a-z]Date|(?i:datetime|datum|fecha|birthday|^(?:day|dob)$|ed[_ ](?:at|on)$)"
-    r"|日付|日時|[^数\d]日$"
+    r"|(?i:^(?:creat|updat|order|shipp|deliver|open|clos|start|end|join|hir)ed$)|日付|日時|[^数\d]日$"
 )
 _RARE = 0.05
 

@@ -16,7 +16,7 @@ _MISSING_TEXT |= {"NULL", "Null", "null", "\\N", "－", "―", "—", "？"}
 # Among numbers and dates these are too, in any case or width. "x" and stars stand for figures kept secret.
 _MISSING_VALUES = {unicodedata.normalize("NFKC", word).lower() for word in _MISSING_TEXT}
 _MISSING_VALUES |= {"none", "nil", "missing", "-nan", ".", "..", "...", "---", "–", "‐", "−", "ー", "・", "・・・"}
-_MISSING_VALUES |= {"x", "*", "**", "***", "欠損", "欠測"}
+_MISSING_VALUES |= {"x", "*", "**", "***", ":", "欠損", "欠測"}
 _MISSING_VALUES |= {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
 
 TRUTH = {"true": True, "false": False, "yes": True, "no": False, "はい": True, "いいえ": False}
