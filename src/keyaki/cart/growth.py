@@ -12,6 +12,7 @@ from keyaki._native.vector import (
     compress,
     count_true,
     full,
+    lane_numbers,
     largest,
     load,
     maximum,
@@ -34,6 +35,7 @@ TASK = np.dtype(
     + [("threshold", np.float64), ("gain", np.float64)]
 )
 _UNSEARCHED = np.inf
+_FEW_LANES = 8  # `compress` takes 64 bytes at most
 N_SPLITS, N_LEAVES, N_VALUES, N_SETS = range(4)
 
 
@@ -56,15 +58,16 @@ class Output(NamedTuple):
 def _divide(values: np.ndarray, keys: np.ndarray, n_rows: int, key: int, spare: np.ndarray) -> int:
     """Move to the front the values whose key is at most `key`, keeping both sides in order. Returns their number."""
     n_left = n_right = 0
-    beyond = load(values, n_rows, LANES)  # whole vectors are written, so the next node's values are put back
-    for i in range(0, n_rows, LANES):
-        some, is_row = load(values, i, LANES), first_lanes(n_rows - i)
-        is_left, is_right = (load(keys, i, LANES) <= key) & is_row, (load(keys, i, LANES) > key) & is_row
+    beyond = load(values, n_rows, _FEW_LANES)  # whole vectors are written, so the next node's values are put back
+    for i in range(0, n_rows, _FEW_LANES):
+        some, their_keys = load(values, i, _FEW_LANES), load(keys, i, _FEW_LANES)
+        is_row = lane_numbers(their_keys) < n_rows - i
+        is_left, is_right = (their_keys <= key) & is_row, (their_keys > key) & is_row
         store(values, n_left, compress(some, is_left))
         store(spare, n_right, compress(some, is_right))
         n_left, n_right = n_left + count_true(is_left), n_right + count_true(is_right)
-    for i in range(0, n_right, LANES):
-        store(values, n_left + i, load(spare, i, LANES))
+    for i in range(0, n_right, _FEW_LANES):
+        store(values, n_left + i, load(spare, i, _FEW_LANES))
     store(values, n_rows, beyond)
     return n_left
 
