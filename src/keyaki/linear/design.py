@@ -6,7 +6,7 @@ Rows are divided by the size of the job alone, so sums are the same on any numbe
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -14,8 +14,9 @@ from scipy import sparse
 
 from keyaki._native.memory import aligned_zeros, round_up
 from keyaki._native.team import for_each, thread_count
+from keyaki.linear import products
 from keyaki.linear.gram import PANEL, Sample, add_gram, mirror
-from keyaki.linear.rows import Rows, add_squares, as_rows, multiply, multiply_transposed, multiply_twice
+from keyaki.linear.rows import WIDTH, Rows, as_rows
 from keyaki.table.matrix import Matrix
 from keyaki.table.matrix_moments import read_only
 
@@ -32,6 +33,8 @@ _NOTHING, _ALL_ROWS = read_only(np.empty(0)), np.empty(0, np.int64)
 
 def in_shards(n_rows: int, cycles: float, n_jobs: int | None, task: Callable[[int, int], Any], size: int = 0) -> list:
     """The results, each of `size` numbers, of `task(start, stop)` on ranges that cover the rows and begin at 16s."""
+    if cycles < 2 * _CYCLES_PER_SHARD:
+        return [task(0, n_rows)]
     worthwhile = min(cycles / (_CYCLES_PER_SHARD + 30 * size), _MOST_SHARDS, _MOST_BYTES_OF_SUMS / (8 * size + 1))
     if worthwhile < 2:
         return [task(0, n_rows)]
@@ -91,7 +94,7 @@ class Design:
     @cached_property
     def factors(self) -> np.ndarray:
         """What each column of `rows`, and then the column of ones, is multiplied by."""
-        return np.append(1 / self.scale, float(self.has_intercept))
+        return np.concatenate([1 / self.scale, [self.has_intercept]])
 
     @cached_property
     def pass_cycles(self) -> float:
@@ -129,60 +132,62 @@ class Design:
         weights = coefs[..., :-1] / self.scale
         return weights, coefs[..., -1] - weights @ self.centre
 
-    def _vectors(self, coefs: np.ndarray) -> np.ndarray:
-        vectors = self._zeros(len(coefs))
+    def padded(self, coefs: np.ndarray) -> np.ndarray:
+        """The vectors that give these coefficients' scores on `rows`."""
+        vectors = self._zeros((len(coefs), len(self.rows.centre)))
         np.multiply(coefs, self.factors, out=vectors[:, : self.n_terms + 1])
         return vectors
 
-    def _zeros(self, n_outputs: int) -> np.ndarray:
-        shape = n_outputs, len(self.rows.centre)
+    def _zeros(self, shape: tuple[int, int]) -> np.ndarray:
         return aligned_zeros(shape, np.float64) if self.pass_cycles > CYCLES_PER_CALL else np.zeros(shape)
 
-    def _sum_over_rows(self, fill: Callable[[int, int, np.ndarray], Any], n_outputs: int, n_passes: int) -> np.ndarray:
-        """`fill` adds a range of rows to its last argument, and returns the sums for the column of ones."""
+    def _goes_by_column(self, n_outputs: int) -> bool:
+        return n_outputs > 2 and not self.is_dense
 
+    def _sum(self, fill: Callable[[int, int, np.ndarray], Any], shape: tuple[int, int], n_passes: float) -> np.ndarray:
         def task(start: int, stop: int) -> np.ndarray:
-            out = self._zeros(n_outputs)
-            out[:, self.n_terms] = fill(start, stop, out)
+            fill(start, stop, out := self._zeros(shape))
             return out
 
-        parts = in_shards(self.n_rows, self.pass_cycles * n_passes, self.n_jobs, task, n_outputs * self.n_terms)
-        return _add_up(parts)[:, : self.n_terms + 1] * self.factors
+        return _add_up(in_shards(self.n_rows, self.pass_cycles * n_passes, self.n_jobs, task, shape[0] * shape[1]))
+
+    def sum_over_rows(self, fill: Callable[[int, int, np.ndarray], Any], n_outputs: int, n_passes: float) -> np.ndarray:
+        """`fill(start, stop, out)` adds multiples of a range of `rows` to padded vectors. Returns those of Z's rows."""
+        return self._sum(fill, (n_outputs, len(self.rows.centre)), n_passes)[:, : self.n_terms + 1] * self.factors
 
     def times(self, coefs: np.ndarray) -> np.ndarray:
         """The scores, coefs Zᵀ."""
-        vectors, scores = self._vectors(coefs), np.empty((len(coefs), self.n_rows))
-        task = lambda start, stop: multiply(self.rows, start, stop, vectors, scores)  # noqa: E731
-        in_shards(self.n_rows, self.pass_cycles * len(coefs), self.n_jobs, task)
+        k = len(coefs)
+        if self._goes_by_column(k):
+            vectors, scores = self._zeros((self.n_terms + 1, round_up(k, WIDTH))), np.empty((self.n_rows, round_up(k, WIDTH)))
+            vectors[:, :k] = (coefs * self.factors).T
+            task = partial(products.multiply_columns, self.rows, vectors, scores)
+            in_shards(self.n_rows, self.pass_cycles * k / 3, self.n_jobs, task)
+            return np.ascontiguousarray(scores[:, :k].T)
+        scores = np.empty((k, self.n_rows))
+        task = partial(products.multiply, self.rows, self.padded(coefs), scores)
+        in_shards(self.n_rows, self.pass_cycles * k, self.n_jobs, task)
         return scores
 
     def transposed(self, amounts: np.ndarray) -> np.ndarray:
         """amounts Z, for C-ordered amounts (n_outputs, n_rows or more)."""
-
-        def fill(start: int, stop: int, out: np.ndarray) -> np.ndarray:
-            multiply_transposed(self.rows, start, stop, amounts, out)
-            return amounts[:, start:stop].sum(axis=1)
-
-        return self._sum_over_rows(fill, len(amounts), len(amounts))
+        k = len(amounts)
+        if not self._goes_by_column(k):
+            return self.sum_over_rows(partial(products.multiply_transposed, self.rows, amounts), k, k)
+        by_row = np.zeros((amounts.shape[1], round_up(k, WIDTH)))
+        by_row[:, :k] = amounts.T
+        fill = partial(products.multiply_columns_transposed, self.rows, by_row)
+        return np.multiply(self._sum(fill, (self.n_terms + 1, by_row.shape[1]), 2 * k)[:, :k].T, self.factors, order="C")
 
     def times_gram(self, coefs: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For one output: coefs Zᵀ diag(weight) Z, and the scores of the rows that have weight."""
-        vector, scores = self._vectors(coefs)[0], np.empty(self.n_rows)
-
-        def fill(start: int, stop: int, out: np.ndarray) -> float:
-            multiply_twice(self.rows, start, stop, vector, weight, scores, out[0])
-            return weight[start:stop] @ scores[start:stop]
-
-        return self._sum_over_rows(fill, 1, 2), scores[None]
+        scores = np.zeros(self.n_rows)
+        fill = partial(products.multiply_twice, self.rows, self.padded(coefs)[0], weight, scores)
+        return self.sum_over_rows(fill, 1, 2), scores[None]
 
     def squares(self, weight: np.ndarray) -> np.ndarray:
         """The diagonal of Zᵀ diag(weight) Z."""
-
-        def fill(start: int, stop: int, out: np.ndarray) -> float:
-            add_squares(self.rows, start, stop, weight, out[0])
-            return weight[start:stop].sum()
-
-        return self._sum_over_rows(fill, 1, 1)[0] * self.factors
+        return self.sum_over_rows(partial(products.add_squares, self.rows, weight), 1, 1)[0] * self.factors
 
     def gram(
         self, weight: np.ndarray | None, rows: np.ndarray | None = None, target: np.ndarray | None = None
@@ -194,13 +199,13 @@ class Design:
         step = int(_MOST_CYCLES_AT_ONCE / self.gram_cycles) + 1
 
         def task(start: int, stop: int) -> np.ndarray:
-            lower = aligned_zeros((side, side), np.float64)
+            lower = self._zeros((side, side))
             for first in range(start, stop, step):
                 add_gram(self.rows, sample, first, min(first + step, stop), lower)
             return lower
 
         lower = _add_up(in_shards(n_rows, n_rows * self.gram_cycles, self.n_jobs, task, side**2))
-        factors = self.factors if target is None else np.append(self.factors, 1.0)
+        factors = self.factors if target is None else np.concatenate([self.factors, [1.0]])
         out = np.empty((len(factors), len(factors)))
         mirror(lower, factors, out)
         return out

@@ -12,6 +12,7 @@ import numpy as np
 
 from keyaki._native.compile import kernel
 from keyaki.linear.cholesky import cholesky_cycles, regular_cholesky
+from keyaki.linear.conjugate import inverse_diagonal
 from keyaki.linear.design import CYCLES_PER_CALL, MOST_GRAM_TERMS, Design
 from keyaki.linear.objective import Loss, hessian, own_curvature
 
@@ -73,6 +74,14 @@ class DirectionFinder:
         most_steps = int(min(max(cheapest / self._product_cycles, _FEWEST_STEPS), _MOST_STEPS))
         return self._conjugate_gradients(gradient, self._solve or self._diagonal(), accuracy, most_steps)
 
+    def sampled_inverse(self, n_products: float) -> Callable[[np.ndarray], np.ndarray]:
+        """Of the Hessian of a sample of the rows that costs about as much as so many products, or of the least one."""
+        n_rows, n_drawn = self._design.n_rows, _FEWEST_ROWS_PER_TERM * len(self._l2)
+        least = self._cycles(0, coupled=True)
+        while n_drawn < n_rows and self._cycles(2 * n_drawn, True) - least <= n_products * self._product_cycles:
+            n_drawn *= 2
+        return self._factorise(None, n_drawn if n_drawn < n_rows else None, coupled=True)
+
     def _cycles(self, n_rows: int, coupled: bool) -> float:
         """The cost of a factorisation: of the whole Hessian, or of each output's own block."""
         k, side = self._n_outputs, len(self._l2)
@@ -116,11 +125,7 @@ class DirectionFinder:
     def _diagonal(self) -> Callable[[np.ndarray], np.ndarray]:
         loss = self._loss
         weight = loss.curvature[0] if loss.coupling is None else (loss.curvature * (1 - loss.coupling)).mean(axis=0)
-        diagonal = self._design.squares(weight) + self._l2
-        if not self._design.is_dense:
-            # Scaling by the whole diagonal would scatter the many eigenvalues that the penalty alone sets.
-            diagonal = 0.01 * diagonal + 0.99 * self._l2
-        inverse = np.divide(1.0, diagonal, out=np.zeros_like(diagonal), where=diagonal > 0)
+        inverse = inverse_diagonal(self._design.squares(weight), self._l2[0], self._design.n_rows)
         return lambda residual: self._level(residual * inverse)
 
     def _level(self, step: np.ndarray) -> np.ndarray:

@@ -26,10 +26,20 @@ _CELLS_IN_A_BLOCK = 2**20
 Solve = Callable[[np.ndarray], np.ndarray]
 
 
-class Squares(NamedTuple):
-    design: Design
-    target: np.ndarray  # (n_rows,)
-    weight: np.ndarray  # (n_rows,), above 0
+class Squares:
+    """A design and a target, with weights above 0 or none. With an intercept, `target` has had its `mean` taken off."""
+
+    def __init__(self, design: Design, target: np.ndarray, weight: np.ndarray | None) -> None:
+        self.design, self.given_weight, self.target, self.mean = design, weight, target, 0.0
+        if design.has_intercept:
+            self.target = target - target[0]  # so that a constant is met exactly
+            offset = self.target.sum() / len(target) if weight is None else weight @ self.target / weight.sum()
+            self.target -= offset
+            self.mean = target[0] + offset
+
+    @cached_property
+    def weight(self) -> np.ndarray:
+        return np.ones(len(self.target)) if self.given_weight is None else self.given_weight
 
     def centred(self, values: np.ndarray) -> np.ndarray:
         return values - self.weight @ values / self.weight.sum() if self.design.has_intercept else values
@@ -56,9 +66,9 @@ class _Spectrum(NamedTuple):
 class Tall:
     """Through the terms' Gram matrix."""
 
-    def __init__(self, squares: Squares, is_weighted: bool) -> None:
+    def __init__(self, squares: Squares) -> None:
         self._squares, n = squares, squares.design.n_terms
-        self.gram = squares.design.gram(squares.weight if is_weighted else None, target=squares.target)
+        self.gram = squares.design.gram(squares.given_weight, target=squares.target)
         self.means = self.gram[n] / (self.gram[n, n] or 1.0)  # of the terms, the ones and the target
         centred = np.multiply.outer(self.means, self.gram[n])
         np.subtract(self.gram, centred, out=centred)
@@ -134,7 +144,8 @@ class Tall:
 
     def _triangle(self) -> np.ndarray:
         """R of the QR factorisation of the centred terms and target, a block of rows at a time."""
-        (design, target, weight), side = self._squares, self._squares.design.n_terms + 1
+        design, target, weight = self._squares.design, self._squares.target, self._squares.weight
+        side = design.n_terms + 1
         step, means = max(4 * side, _CELLS_IN_A_BLOCK // side), np.delete(self.means, -2)
 
         def task(start: int, stop: int) -> np.ndarray:

@@ -8,10 +8,11 @@ import numpy as np
 from keyaki._native.compile import inlined, inner, kernel
 from keyaki._native.lanes import multiply_add
 from keyaki._native.memory import aligned_zeros, prefetch
+from keyaki._native.registers import HAS_WIDE_REGISTERS
 from keyaki._native.vector import full, load, store
 from keyaki.linear.rows import WIDTH, Rows, cells, entries
 
-PANEL = 16  # columns
+PANEL = 16 if HAS_WIDE_REGISTERS else 8  # columns; no sum depends on it
 _DEPTH = 96  # rows at a time: a panel and its neighbour then fit the first cache
 
 
@@ -66,10 +67,11 @@ def _add_dense(rows: Rows, sample: Sample, start: int, stop: int, panels: np.nda
         _pack(rows, sample, first, last, panels)
         ahead = 0 if len(sample.rows) else last * n
         end = 0 if len(sample.rows) else ahead + _DEPTH * n
-        for j in range(0, n + 2, PANEL):
-            for i in range(j, n + 2, 4):
-                _add_tile(panels, last - first, i, j, rows.data, ahead, out)
-                ahead = min(ahead + 4 * _DEPTH, end)
+        for left in range(0, n + 2, PANEL):
+            for j in range(0, left + 1, PANEL):
+                for i in range(left, min(left + PANEL, n + 2), 4):
+                    _add_tile(panels, last - first, i, j, rows.data, ahead, out)
+                    ahead = min(ahead + 4 * _DEPTH, end)
 
 
 @kernel

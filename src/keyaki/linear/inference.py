@@ -6,7 +6,6 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from keyaki.linear.cholesky import Cholesky
-from keyaki.linear.design import Design
 from keyaki.store.checks import array_part, require
 from keyaki.store.container import Parts
 from keyaki.table.matrix import Terms
@@ -37,7 +36,29 @@ class Statistics(NamedTuple):
         return statistics
 
 
-def reference_levels(terms: Terms, has_intercept: bool) -> np.ndarray:
+class Evidence(NamedTuple):
+    """What `Statistics` are worked out from. That waits until they are asked for, as it can take longer than the fit."""
+
+    n_rows: int
+    loss: float
+    null_loss: float
+    separable: bool
+    is_free: bool  # no penalty, and no sign to keep
+    information: np.ndarray | None  # the loss's Hessian
+    centre: np.ndarray  # of the design
+    scale: np.ndarray
+    has_intercept: bool
+
+    def statistics(self, terms: Terms) -> Statistics:
+        errors, rank, references = None, 0, np.full(len(terms.categories), -1, np.int64)
+        if self.is_free:
+            references = _reference_levels(terms, self.has_intercept)
+        if self.information is not None:
+            errors, rank = _standard_errors(self.information, terms, self, references)
+        return Statistics(self.n_rows, self.loss, self.null_loss, rank, errors, references, self.separable)
+
+
+def _reference_levels(terms: Terms, has_intercept: bool) -> np.ndarray:
     """Each category's first level that occurs. Without an intercept, the first category's levels stand for it."""
     starts = terms.level_starts
     firsts = [start + (terms.mean[start:stop] > 0).argmax() for start, stop in pairwise(starts)]
@@ -46,8 +67,8 @@ def reference_levels(terms: Terms, has_intercept: bool) -> np.ndarray:
     return references
 
 
-def standard_errors(
-    information: np.ndarray, terms: Terms, design: Design, references: np.ndarray
+def _standard_errors(
+    information: np.ndarray, terms: Terms, design: Evidence, references: np.ndarray
 ) -> tuple[np.ndarray, int]:
     """From the loss's Hessian, with the reference levels held at zero. Also returns its rank."""
     side = terms.n_terms + 1

@@ -1,44 +1,42 @@
-"""Squared error with any penalty: the choice of solver, and conjugate gradients for the largest tables."""
+"""Squared error with any penalty: the choice of solver."""
 
 from functools import cached_property
 
 import numpy as np
 
 from keyaki.linear.cholesky import cholesky_cycles
+from keyaki.linear.conjugate import Columns, conjugate_gradients
 from keyaki.linear.descent import Coordinates, descend_on_matrix
 from keyaki.linear.design import CYCLES_PER_CALL, MOST_GRAM_TERMS, Design
 from keyaki.linear.exact import Squares, Tall, Wide
 from keyaki.linear.objective import Penalty, SharedLoss, Solution, move_to
 from keyaki.linear.proximal import Proximal, coordinates_for
-from keyaki.losses import SQUARED_ERROR, best_constant
+from keyaki.losses import SQUARED_ERROR
 from keyaki.table.target import Target
 
 _FEWEST_STEPS_WORTH_TRYING = 25
 _PASSES_OF_A_WORKING_SET = 16  # what `Proximal` is taken to cost
 _ALWAYS_EXACT = 10**7  # cycles
 _MOST_TERMS_WITH_ERRORS = 2000  # an unpenalised fit pays for the Gram matrix, which its summary needs
-_STEPS_LOOKED_BACK = 3
 
 
 class LeastSquares:
     """Minimises Σ weight (y - Zw - b)² / 2 + the penalty. Whatever is worked out serves later penalties too.
 
-    `spread` is a guess at each column's mean square.
+    `spread` is a guess at each column's mean square. `means` are the terms', if they are known.
     """
 
     n_outputs = 1
 
-    def __init__(self, design: Design, target: Target, spread: np.ndarray) -> None:
-        self.design, self._spread, self._is_weighted = design, spread, target.weight is not None
-        self._mean = best_constant(SQUARED_ERROR, target.values, target.weight, 0)[0] * design.has_intercept
-        weight = np.ones(design.n_rows) if target.weight is None else target.weight
-        self._squares = Squares(design, target.values - self._mean, weight)
+    def __init__(self, design: Design, target: Target, spread: np.ndarray, means: np.ndarray | None) -> None:
+        self.design, self._spread, self._target, self._means = design, spread, target, means
+        self._squares = Squares(design, target.values, target.weight)
         self._direct: Tall | Wide | None = None
         self._cycles_spent = 0.0
 
     @cached_property
     def _loss(self) -> SharedLoss:
-        return SharedLoss(SQUARED_ERROR, self._squares.target + self._mean, self._squares.weight, 1, self.design.n_jobs)
+        return SharedLoss(SQUARED_ERROR, self._target.values, self._target.weight, 1, self.design.n_jobs)
 
     @cached_property
     def _proximal(self) -> Proximal:
@@ -59,11 +57,13 @@ class LeastSquares:
 
     def _factorise(self) -> Tall | Wide:
         if self._direct is None:
-            self._direct = Tall(self._squares, self._is_weighted) if self._is_tall else Wide(self._squares)
+            self._direct = Tall(self._squares) if self._is_tall else Wide(self._squares)
         return self._direct
 
     def start(self) -> np.ndarray:
-        return np.append(np.zeros(self.design.n_terms), self._mean)[None]
+        coefs = np.zeros((1, self.design.n_terms + 1))
+        coefs[0, -1] = self._squares.mean
+        return coefs
 
     def gradient_at_start(self) -> np.ndarray:
         return -self._squares.descent(np.zeros(self.design.n_terms), 0.0)
@@ -78,10 +78,11 @@ class LeastSquares:
         step_cycles = self.design.pass_cycles * (1 if self.design.is_dense else 2) + CYCLES_PER_CALL
         n_steps = (self._direct_cycles - self._cycles_spent) / step_cycles
         if n_steps >= _FEWEST_STEPS_WORTH_TRYING and not (self._direct or is_small or has_errors):
-            solution = self._conjugate_gradients(penalty.l2, start[0, :-1], tol, int(min(n_steps, max_iter)))
+            limits = tol, int(min(n_steps, max_iter))
+            solution = conjugate_gradients(self._squares, self._columns, penalty.l2, start[0, :-1], *limits)
             self._cycles_spent += solution.n_iter * step_cycles
             if solution.converged or n_steps == np.inf:
-                return solution
+                return solution._replace(coefs=self._with_intercept(solution.coefs))
         return Solution(self._with_intercept(self._factorise().solve(penalty.l2)), 1)
 
     def _solve_with_corners(self, penalty: Penalty, start: np.ndarray, tol: float, max_iter: int) -> Solution:
@@ -98,55 +99,26 @@ class LeastSquares:
         return Solution(self._with_intercept(w), n_rounds or max_iter, n_rounds is not None)
 
     @cached_property
-    def _term_means(self) -> np.ndarray:
-        if isinstance(self._direct, Tall):
-            return self._direct.means[:-2]
-        weight = self._squares.weight
-        return self.design.transposed(weight[None])[0, :-1] / weight.sum() * self.design.has_intercept
+    def _columns(self) -> Columns:
+        design, weight = self.design, self._squares.weight
+        means = design.transposed(weight[None])[0, :-1] / weight.sum() if self._means is None else self._means
+        means = means * design.has_intercept
+        return Columns(means, np.maximum(self._spread[:-1] - means**2, 0.1 * self._spread[:-1]) * weight.sum())
 
     def _with_intercept(self, w: np.ndarray) -> np.ndarray:
-        return np.append(w, self._mean - self._term_means @ w)[None]
+        means = self._direct.means[:-2] if isinstance(self._direct, Tall) else self._columns.means
+        return np.concatenate([w, [self._squares.mean - means @ w]])[None]
 
-    def _conjugate_gradients(self, l2: float, start: np.ndarray, tol: float, most_steps: int) -> Solution:
-        """On the normal equations, until a few steps together lower the objective by under (tol / 10)² of it."""
-        (design, target, weight), means = self._squares, self._term_means
-        inverse: float | np.ndarray = 1.0  # any other would not find the shortest of a wide table's solutions
-        if design.n_rows > design.n_terms:
-            diagonal = self._spread[:-1] * weight.sum() + l2
-            inverse = 1 / np.where(diagonal > 0, diagonal, np.inf)
-        w, search = start.copy(), np.zeros((1, design.n_terms + 1))
-        errors = self._squares.centred(target - self._squares.scores(w)) if w.any() else target
-        residual = design.transposed((weight * errors)[None])[0, :-1] - l2 * w
-        objective, least = weight @ errors**2 + l2 * (w @ w), 1e-24 * (weight @ target**2)
-        direction, gains = search[0, :-1], []
-        direction += residual * inverse
-        size = residual @ direction
-        for n_steps in range(1, most_steps + 1):
-            search[0, -1] = -means @ direction
-            product = design.times_gram(search, weight)[0][0, :-1] + l2 * direction
-            if (curvature := direction @ product) <= 0:
-                return Solution(self._with_intercept(w), n_steps)
-            w += size / curvature * direction
-            residual -= size / curvature * product
-            gains.append(size * (size / curvature))
-            objective -= gains[-1]
-            if sum(gains[-_STEPS_LOOKED_BACK - n_steps // 10 :]) <= (tol / 10) ** 2 * abs(objective) + least:
-                return Solution(self._with_intercept(w), n_steps)
-            improved = residual * inverse
-            size, last_size = residual @ improved, size
-            direction *= size / last_size
-            direction += improved
-        return Solution(self._with_intercept(w), most_steps, False)
-
-    def losses(self, coefs: np.ndarray) -> tuple[float, float]:
-        """Without the penalty: at `coefs`, and at the start."""
-        (_, target, weight), w, tall = self._squares, coefs[0, :-1], self._direct
+    def losses(self, solution: Solution) -> tuple[float, float]:
+        """Without the penalty: at the solution, and at the start."""
+        squares, w, tall = self._squares, solution.coefs[0, :-1], self._direct
         if isinstance(tall, Tall):
             explained = 2 * (w @ tall.moment) - w @ tall.covariance @ w
             magnitude = tall.total + np.abs(w) @ np.abs(tall.covariance) @ np.abs(w)
             if tall.total - explained > 1e-5 * magnitude:  # else the subtraction loses too many digits
                 return (tall.total - explained) / 2, tall.total / 2
-        return move_to(self.design, self._loss, coefs), weight @ target**2 / 2
+        loss = move_to(self.design, self._loss, solution.coefs) if solution.loss is None else solution.loss
+        return loss, squares.weight @ squares.target**2 / 2
 
     def information(self, coefs: np.ndarray) -> np.ndarray | None:
         """The loss's Hessian, if it is at hand."""

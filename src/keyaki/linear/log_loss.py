@@ -4,15 +4,16 @@ from functools import cached_property
 
 import numpy as np
 
-from keyaki.linear.design import Design
+from keyaki.linear.design import MOST_GRAM_TERMS, Design
 from keyaki.linear.newton import newton
 from keyaki.linear.objective import Penalty, SharedLoss, Solution, hessian, move_to
 from keyaki.linear.proximal import Proximal
+from keyaki.linear.quasi_newton import quasi_newton
 from keyaki.losses import BINARY_LOG, best_constant, log_loss_for
 from keyaki.table.target import Target
 
 _STRIDE = 11  # prime, so that it seldom falls in step with a pattern in the rows
-_FEWEST_CYCLES_TO_SAMPLE = 10**6
+_FEWEST_CYCLES_TO_SAMPLE = 4 * 10**5
 _FEWEST_ROWS_PER_TERM = 5  # of each class, in the sample
 _MOST_COEFFICIENTS_WITH_ERRORS = 2000
 _UNPENALISED_TOL = 1e-8  # a rare level may hardly move the loss, yet its p-value will be read
@@ -48,36 +49,58 @@ class LogLoss:
     def solve(self, penalty: Penalty, start: np.ndarray | None, tol: float, max_iter: int) -> Solution:
         start = self._start_from_sample(penalty) if start is None else start
         if penalty.l1:
-            solution = self._proximal.solve(penalty, start, tol, max_iter)
+            solution = self._proximal.solve(penalty, self._better_of(start), tol, max_iter)
         else:
-            tol = tol if penalty.l2 else min(tol, _UNPENALISED_TOL)
-            solution = newton(self.design, self._loss, penalty, start, tol, max_iter)
+            solution = self._solve_smooth(penalty, start, tol, max_iter)
         if self._is_multinomial:  # this changes no probability, so the loss stays where it is
             solution.coefs[:, -1] -= solution.coefs[:, -1].mean()
         return solution
 
+    def _solve_smooth(self, penalty: Penalty, start: np.ndarray, tol: float, max_iter: int) -> Solution:
+        n_iter = 0
+        if self._is_long and start[:, :-1].any():
+            solution = quasi_newton(self.design, self._loss, penalty, start, tol, max_iter)
+            if solution.converged and penalty.l2:
+                return solution
+            start, n_iter = solution.coefs, min(solution.n_iter, max_iter - 1)
+        tol = tol if penalty.l2 else min(tol, _UNPENALISED_TOL)
+        solution = newton(self.design, self._loss, penalty, self._better_of(start), tol, max_iter - n_iter)
+        return solution._replace(n_iter=solution.n_iter + n_iter)
+
+    @cached_property
+    def _is_long(self) -> bool:
+        """Whether a sample of the rows tells much about the rest, and a pass over all is costly."""
+        design = self.design
+        if design.pass_cycles * self.n_outputs < _FEWEST_CYCLES_TO_SAMPLE or not design.is_dense:
+            return False
+        counts = np.bincount(self._target.values[::_STRIDE], minlength=self._target.n_classes)
+        return counts.min() >= _FEWEST_ROWS_PER_TERM * design.n_terms and self.n_outputs * design.n_terms < MOST_GRAM_TERMS
+
+    def _better_of(self, guess: np.ndarray) -> np.ndarray:
+        """This guess, unless the best constant has less loss."""
+        is_worse = self._is_long and not move_to(self.design, self._loss, guess) <= self._loss_at_start()
+        return self.start() if is_worse else guess
+
     def _start_from_sample(self, penalty: Penalty) -> np.ndarray:
         """On a long table, a rough fit to some of the rows saves most of the passes over all."""
+        if not self._is_long:
+            return self.start()
         design, (labels, weight, n_classes), some = self.design, self._target, slice(None, None, _STRIDE)
-        if design.pass_cycles * self.n_outputs < _FEWEST_CYCLES_TO_SAMPLE or not design.is_dense:
-            return self.start()
-        if np.bincount(labels[some], minlength=n_classes).min() < _FEWEST_ROWS_PER_TERM * design.n_terms:
-            return self.start()
         target = Target(labels[some], None if weight is None else weight[some], n_classes)
         sample = LogLoss(design.take_rows(some), target, self._spread, self._is_multinomial)
         least_l2 = 0.1 * self._amounts.sum() / design.n_rows * self._spread[:-1].min()  # the sample may be separable
         weaker = Penalty(penalty.l1 / _STRIDE, max(penalty.l2 / _STRIDE, least_l2) or 1e-6)
-        coefs = sample.solve(weaker, None, 0.03, 20).coefs
-        return coefs if move_to(design, self._loss, coefs) < self._loss_at_start() else self.start()
+        return sample.solve(weaker, None, 0.03, 20).coefs
 
     def _loss_at_start(self) -> float:
         amounts = self._amounts
         shares = amounts / amounts.sum() if self.design.has_intercept else np.full(len(amounts), 1 / len(amounts))
         return -amounts @ np.log(shares)
 
-    def losses(self, coefs: np.ndarray) -> tuple[float, float]:
-        """Without the penalty: at `coefs`, and at the start."""
-        return move_to(self.design, self._loss, coefs), self._loss_at_start()
+    def losses(self, solution: Solution) -> tuple[float, float]:
+        """Without the penalty: at the solution, and at the start."""
+        loss = move_to(self.design, self._loss, solution.coefs) if solution.loss is None else solution.loss
+        return loss, self._loss_at_start()
 
     def information(self, coefs: np.ndarray) -> np.ndarray | None:
         """The loss's Hessian, with the first of several outputs held fixed. None if it is too large."""

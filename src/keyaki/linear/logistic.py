@@ -44,8 +44,8 @@ class _AmongPresentClasses:
         coefs[self._is_present] = solution.coefs
         return solution._replace(coefs=coefs)
 
-    def losses(self, coefs: np.ndarray) -> tuple[float, float]:
-        return self._inner.losses(coefs[self._is_present]) if self._inner else (0.0, 0.0)
+    def losses(self, solution: Solution) -> tuple[float, float]:
+        return self._inner.losses(solution._replace(coefs=solution.coefs[self._is_present])) if self._inner else (0.0, 0.0)
 
     def information(self, coefs: np.ndarray) -> None:
         return None

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.class_weight import compute_class_weight
 
 from keyaki._parameters import N_JOBS, Allowed
 from keyaki.base import Estimator
@@ -14,6 +13,7 @@ from keyaki.linear.design import Design
 from keyaki.linear.objective import Solution
 from keyaki.store.checks import array_part, require
 from keyaki.store.container import Parts
+from keyaki.table.class_weights import class_factors
 from keyaki.table.matrix import Terms, learn_terms, number_block
 from keyaki.table.target import Target
 
@@ -60,7 +60,12 @@ class Training(NamedTuple):
         """The mean square of each of the design's columns."""
         terms, design = self.terms, self.design
         squares = (terms.deviation**2 + (terms.mean - design.centre) ** 2) / design.scale**2
-        return np.append(squares, float(design.has_intercept))
+        return np.concatenate([squares, [design.has_intercept]])
+
+    @property
+    def means(self) -> np.ndarray | None:
+        """Of the design's terms. They are known only for the whole table."""
+        return (self.terms.mean - self.design.centre) / self.design.scale if isinstance(self.rows, slice) else None
 
     def take_rows(self, rows: np.ndarray) -> "Training":
         values, weight, n_classes = self.target
@@ -162,13 +167,5 @@ def in_user_units(terms: Terms, weights: np.ndarray, base: np.ndarray) -> tuple[
 def _weigh_classes(target: Target, classes: np.ndarray | None, class_weight: Any) -> Target:
     if class_weight is None or classes is None:
         return target
-    weight = np.ones(len(target.values)) if target.weight is None else target.weight
-    if isinstance(class_weight, str) and class_weight == "balanced":
-        amounts = np.bincount(target.values, weight)
-        factors = amounts.sum() / np.count_nonzero(amounts) / np.where(amounts > 0, amounts, np.inf)
-    else:
-        factors = compute_class_weight(class_weight, classes=classes, y=classes)
-    weight = weight * factors[target.values]
-    if not (np.isfinite(factors).all() and (factors >= 0).all() and weight.any()):
-        raise ValueError(f"class_weight must be finite, not negative and not all zero, but is {class_weight!r}.")
-    return target._replace(weight=weight)
+    weight = class_factors(class_weight, classes, target)[target.values]
+    return target._replace(weight=weight if target.weight is None else weight * target.weight)

@@ -36,7 +36,7 @@ def newton(design: Design, loss: Loss, penalty: Penalty, start: np.ndarray, tol:
         coefs += step * direction.coefs
         loss.scores += direction.scores if step == 1 else step * direction.scores
         if separable or (foretold <= tol and (direction.error < 0.5 or size < tol / 100)):
-            return Solution(coefs, n_iter, True, bool(separable))
+            return Solution(coefs, n_iter, True, bool(separable), value)
         # As accurate as the next step can make use of, and no more than would finish the job.
         next_size = size * max(direction.error, size)
         accuracy = max(min(_LOOSEST, np.sqrt(next_size)), min(0.5 * tol / next_size, _LOOSEST), _TIGHTEST)

@@ -1,15 +1,18 @@
 """What the iterative solvers minimise: a sum of the rows' losses, and a penalty."""
 
+import math
 from collections.abc import Callable
-from typing import NamedTuple, Protocol, Self
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from keyaki._native.compile import kernel
+from keyaki._native.compile import inner, kernel
 from keyaki._native.memory import round_up
 from keyaki._native.partial import load_first
 from keyaki._native.vector import full, load, store, total, where
 from keyaki.linear.design import Design, in_shards
+from keyaki.linear.products import add_four, dot_four, four_from
+from keyaki.linear.rows import Rows
 from keyaki.losses import LANES, MULTICLASS_LOG, SQUARED_ERROR, differentiate
 
 _CYCLES_PER_SCORE = 12
@@ -40,6 +43,7 @@ class Solution(NamedTuple):
     n_iter: int
     converged: bool = True
     separable: bool = False  # the loss has no minimum
+    loss: float | None = None  # without the penalty, if the solver knows it
 
 
 class Loss(Protocol):
@@ -60,6 +64,29 @@ class Loss(Protocol):
         """The value at scores + step change, and its slope along `change`. Sets the derivatives, not the scores."""
 
 
+@inner
+def _differentiate(
+    loss: int, labels: tuple[np.ndarray, np.ndarray], row: int, scratch: tuple[np.ndarray, np.ndarray], out: np.ndarray
+) -> float:
+    """The loss of `LANES` rows from their scores, the first of `scratch`.
+
+    `out`, (3, n_outputs, padded rows), gets their gradient, curvature and coupling.
+    """
+    (target, weight), (raw, derivatives) = labels, scratch
+    y, amount = load(target, row, LANES), load(weight, row, LANES)
+    value = amount * differentiate(loss, raw, target[row:], 0, derivatives)
+    for k in range(len(raw)):
+        gradient = load(derivatives, (0, k, 0), LANES)
+        store(out, (0, k, row), amount * gradient)
+        if loss == MULTICLASS_LOG:
+            probability = where(y == k, gradient + 1.0, gradient)
+            store(out, (1, k, row), amount * probability)
+            store(out, (2, k, row), probability)
+        else:
+            store(out, (1, k, row), amount * load(derivatives, (1, k, 0), LANES))
+    return total(value)
+
+
 @kernel
 def _evaluate(
     loss: int,
@@ -69,27 +96,43 @@ def _evaluate(
     scratch: tuple[np.ndarray, np.ndarray],
     out: np.ndarray,
 ) -> tuple[float, float]:
-    """`out`, (3, n_outputs, padded rows), gets the gradient, curvature and coupling of a span of rows."""
-    (target, weight), (scores, change, step), (raw, derivatives) = labels, line, scratch
-    value = slope = full(LANES, 0.0, np.float64)
+    """The loss of a span of rows at a point on a line, and its slope along that."""
+    (scores, change, step), raw = line, scratch[0]
+    value, slope = 0.0, full(LANES, 0.0, np.float64)
     for row in range(span[0], span[1], LANES):
         n_left = span[1] - row
         for k in range(len(raw)):
             moved = load_first(scores, (k, row), n_left, LANES) + step * load_first(change, (k, row), n_left, LANES)
             store(raw, (k, 0), moved)
-        y, amount = load(target, row, LANES), load(weight, row, LANES)
-        value += amount * differentiate(loss, raw, target[row:], 0, derivatives)
+        value += _differentiate(loss, labels, row, scratch, out)
         for k in range(len(raw)):
-            gradient = load(derivatives, (0, k, 0), LANES)
-            store(out, (0, k, row), amount * gradient)
-            slope += amount * gradient * load_first(change, (k, row), n_left, LANES)
-            if loss == MULTICLASS_LOG:
-                probability = where(y == k, gradient + 1.0, gradient)
-                store(out, (1, k, row), amount * probability)
-                store(out, (2, k, row), probability)
-            else:
-                store(out, (1, k, row), amount * load(derivatives, (1, k, 0), LANES))
-    return total(value), total(slope)
+            slope += load(out, (0, k, row), LANES) * load_first(change, (k, row), n_left, LANES)
+    return value, total(slope)
+
+
+@kernel
+def _evaluate_rows(
+    loss: int,
+    labels: tuple[np.ndarray, np.ndarray],
+    model: tuple[Rows, np.ndarray],
+    span: tuple[int, int],
+    scratch: tuple[np.ndarray, np.ndarray],
+    out: tuple[np.ndarray, np.ndarray],
+) -> float:
+    """The loss of a span of rows under these vectors. `out` gets its derivatives by the scores and by the vectors."""
+    (rows, vectors), (start, stop), raw, (derivatives, slopes) = model, span, scratch[0], out
+    value = 0.0
+    for row in range(start, stop, LANES):
+        for i in range(0, LANES, 4):
+            four = four_from(min(row + i, stop - 1), stop)
+            for k in range(len(raw)):
+                raw[k, i], raw[k, i + 1], raw[k, i + 2], raw[k, i + 3] = dot_four(rows, four, vectors[k])
+        value += _differentiate(loss, labels, row, scratch, derivatives)
+        for i in range(row, min(row + LANES, stop), 4):
+            for k in range(len(raw)):
+                each = derivatives[0, k]
+                add_four(rows, four_from(i, stop), (each[i], each[i + 1], each[i + 2], each[i + 3]), slopes[k])
+    return value
 
 
 class SharedLoss:
@@ -109,15 +152,26 @@ class SharedLoss:
         self.gradient, self.curvature = self._derivatives[:2]
         self.coupling = self._derivatives[2] if n_outputs > 1 else None
 
-    def take_rows(self, rows: np.ndarray, factor: float | np.ndarray = 1.0) -> Self:
-        return type(self)(self.kind, self.target[rows], self.weight[rows] * factor, len(self.scores), self._n_jobs)
+    def value_and_gradient(self, design: Design, coefs: np.ndarray) -> tuple[float, np.ndarray]:
+        """At `coefs`, in one reading of the rows. Sets the derivatives, not the scores."""
+        labels, model, values = (self.target, self.weight), (design.rows, design.padded(coefs)), []
+
+        def fill(start: int, stop: int, slopes: np.ndarray) -> None:
+            out = self._derivatives, slopes
+            values.append(_evaluate_rows(self.kind, labels, model, (start, stop), self._scratch(), out))
+
+        gradient = design.sum_over_rows(fill, len(coefs), 2 * len(coefs))
+        return math.fsum(values), gradient
+
+    def _scratch(self) -> tuple[np.ndarray, np.ndarray]:
+        scratch = np.empty((3, len(self.scores), LANES))
+        return scratch[0], scratch[1:]
 
     def evaluate(self, change: np.ndarray, step: float) -> tuple[float, float]:
         labels, line = (self.target, self.weight), (self.scores, change, step)
 
         def task(start: int, stop: int) -> tuple[float, float]:
-            scratch = np.empty((3, len(change), LANES))
-            return _evaluate(self.kind, labels, line, (start, stop), (scratch[0], scratch[1:]), self._derivatives)
+            return _evaluate(self.kind, labels, line, (start, stop), self._scratch(), self._derivatives)
 
         return sum_pairs(in_shards(self.n_rows, change.size * _CYCLES_PER_SCORE, self._n_jobs, task))
 

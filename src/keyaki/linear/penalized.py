@@ -11,7 +11,7 @@ from sklearn.model_selection import check_cv
 from keyaki._native.blas import one_blas_thread
 from keyaki._parameters import Allowed, draw_seed
 from keyaki._progress import watcher
-from keyaki.linear.inference import Statistics, reference_levels, standard_errors
+from keyaki.linear.inference import Evidence, Statistics
 from keyaki.linear.model import LinearModel, Training, in_user_units
 from keyaki.linear.objective import Penalty, Solution
 from keyaki.linear.summary import Summary, summarize
@@ -29,7 +29,7 @@ class Problem(Protocol):
 
     def gradient_at_start(self) -> np.ndarray: ...
     def solve(self, penalty: Penalty, start: np.ndarray | None, tol: float, max_iter: int) -> Solution: ...
-    def losses(self, coefs: np.ndarray) -> tuple[float, float]: ...
+    def losses(self, solution: Solution) -> tuple[float, float]: ...
     def information(self, coefs: np.ndarray) -> np.ndarray | None: ...
 
 
@@ -49,6 +49,7 @@ class Penalized(LinearModel):
     l1_ratio: Any
     tol: float
     max_iter: int
+    _evidence: Evidence | Statistics
     _averages_loss = False  # whether `alpha` is set against the mean of the losses, or their sum
 
     def _problem(self, training: Training) -> Problem:
@@ -82,17 +83,15 @@ class Penalized(LinearModel):
                 stacklevel=3,
             )
         self._warn_unless_converged(solution)
-        loss, null_loss = problem.losses(solution.coefs)
-        errors, rank, references = None, 0, np.full(len(training.terms.categories), -1, np.int64)
-        if not any(penalty) and not solution.separable:
-            references = reference_levels(training.terms, self.fit_intercept)
-            if (information := problem.information(solution.coefs)) is not None:
-                errors, rank = standard_errors(information, training.terms, training.design, references)
+        (loss, null_loss), design = problem.losses(solution), training.design
+        is_free = not any(penalty) and not solution.separable
+        information = problem.information(solution.coefs) if is_free else None
         self._adopt_solution(training, solution)
-        n_rows = training.design.n_rows
-        self._statistics = Statistics(
-            n_rows, float(loss), float(null_loss), rank, errors, references, solution.separable
-        )
+        fit = design.n_rows, float(loss), float(null_loss), solution.separable, is_free
+        self._evidence = Evidence(*fit, information, design.centre, design.scale, design.has_intercept)
+
+    def _statistics(self) -> Statistics:
+        return self._evidence if isinstance(self._evidence, Statistics) else self._evidence.statistics(self._terms)
 
     def _alphas(self, alphas: Any, training: Training, problem: Problem, l1_ratio: float) -> np.ndarray:
         """Those given, falling, or so many from where the model is all but constant to where it is all but free."""
@@ -105,14 +104,14 @@ class Penalized(LinearModel):
             return np.sort(values.astype(np.float64))[::-1]
         design, weight = training.design, training.target.weight
         amount = design.n_rows if weight is None else weight.sum()
+        spread = training.spread[:-1]
+        spread = spread[spread > 0] if spread.any() else np.ones(1)
+        strongest, weakest = 10 * max(amount, design.n_terms) * spread.mean(), min(1e-2, 1e-4 * amount) * np.median(spread)
         if l1_ratio:
-            strongest = np.abs(problem.gradient_at_start()).max() / l1_ratio * (1 + 1e-12) or 1.0
-            weakest = strongest * l1_ratio * (1e-3 if amount > design.n_terms else 1e-2)
-        else:
-            spread = training.spread[:-1]
-            spread = spread[spread > 0] if spread.any() else np.ones(1)
-            strongest = 10 * max(amount, design.n_terms) * spread.mean()
-            weakest = min(1e-2, 1e-4 * amount) * np.median(spread)
+            emptying = np.abs(problem.gradient_at_start()).max() * (1 + 1e-12) or 1.0
+            strongest, weakest = emptying / l1_ratio, emptying * (1e-4 if amount > design.n_terms else 1e-2)
+            if l1_ratio < 1:  # the L2 part does not grow with the target's unit, so it must be made weak as well
+                weakest = min(weakest, 1e-4 * amount * np.median(spread) / (1 - l1_ratio))
         return np.geomspace(strongest, weakest, alphas) / self._loss_scale(training)
 
     def _walk(self, training: Training, problem: Problem, alphas: np.ndarray, l1_ratio: float) -> Iterator[Solution]:
@@ -138,14 +137,14 @@ class Penalized(LinearModel):
         self._check_fitted()
         if not (Allowed(float, 0, 1).admits(level) and 0 < level < 1):
             raise ValueError(f"level must be a number between 0 and 1, such as 0.95, but is {level!r}.")
-        return summarize(self, self._terms, self._statistics, level)
+        return summarize(self, self._terms, self._statistics(), level)
 
     def _to_parts(self) -> Parts:
-        return super()._to_parts() | {"statistics": self._statistics._asdict()}
+        return super()._to_parts() | {"statistics": self._statistics()._asdict()}
 
     def _restore(self, parts: Parts) -> None:
         super()._restore(parts)
-        self._statistics = Statistics.from_parts(parts["statistics"], self._terms, max(len(self._base) - 1, 1))
+        self._evidence = Statistics.from_parts(parts["statistics"], self._terms, max(len(self._base) - 1, 1))
 
 
 class WithPath(Penalized):

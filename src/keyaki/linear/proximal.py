@@ -58,7 +58,7 @@ class Proximal:
             gains = _violations(coordinates, w, gradient) ** 2 * self._inverse_spread / stiffness
             gain, enough = gains.sum(), (tol / 10) ** 2 * objective + least
             if gain <= enough and (size**2 <= tol or not gain):
-                return Solution(coefs, max(n_iter, 1))
+                return Solution(coefs, max(n_iter, 1), loss=value)
             if size > _SETTLED and not loss.is_quadratic:
                 self._hessian = None
             chosen = self._choose(w, gains, start.shape)

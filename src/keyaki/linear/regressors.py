@@ -27,7 +27,7 @@ class _Regressor(RegressorMixin, Penalized):
     _parameter_rules = _RULES
 
     def _problem(self, training: Training) -> LeastSquares:
-        return LeastSquares(training.design, training.target, training.spread)
+        return LeastSquares(training.design, training.target, training.spread, training.means)
 
     def _mean_loss(self, training: Training, scores: np.ndarray) -> float:
         return np.average((scores[0] - training.target.values) ** 2, weights=training.target.weight)

@@ -19,6 +19,8 @@ from keyaki.svm.calibration import Calibration, calibrate, one_against_rest
 from keyaki.svm.linear_loss import MarginLoss, Margins
 from keyaki.svm.linear_solver import solve_exactly
 from keyaki.svm.linear_sweeps import Sweeper
+from keyaki.table.matrix_moments import measure
+from keyaki.table.target import Target
 
 _DEFAULT_TOL = {"exact": 1e-6, "pegasos": 1e-3}
 _SCALING = Allowed(float, 0, but_not=0, or_none=True)
@@ -43,8 +45,11 @@ _REFERENCE = f"""solver : "exact" or "pegasos", default "exact"
     {COMMON_REFERENCE}"""
 
 
+def _bounds(C: float, target: Target) -> np.ndarray:
+    return np.full(len(target.values), float(C)) if target.weight is None else C * target.weight
+
+
 class _LinearMachine(LinearModel):
-    C: float
     loss: str
     solver: str
     intercept_scaling: Any
@@ -62,9 +67,6 @@ class _LinearMachine(LinearModel):
     def _prepare_machine(self, X: Any, y: Any, sample_weight: Any) -> Training:
         return self._prepare(X, y, sample_weight, centres=not self._intercept_l2())
 
-    def _bounds(self, weight: np.ndarray | None, n_rows: int) -> np.ndarray:
-        return np.full(n_rows, float(self.C)) if weight is None else self.C * weight
-
     def _tol(self) -> float:
         return _DEFAULT_TOL[self.solver] if self.tol is None else float(self.tol)
 
@@ -78,19 +80,21 @@ class _LinearMachine(LinearModel):
 class LinearSVR(RegressorMixin, _LinearMachine):
     __doc__ = f"""Minimises |w|² / 2 + C Σ max(|y - prediction| - epsilon, 0), or with that excess squared.
 
-    >>> LinearSVR(C=10).fit(frame, rents).predict(new_frame)
+    >>> LinearSVR().fit(frame, rents).predict(new_frame)
 
     Parameters
     ----------
     epsilon : float, default 0
         Errors up to this cost nothing.
-    C : float, default 1
-        With the unsquared loss it is in the target's units, so a large target needs a large C.
+    C : float or None, default None
+        With the unsquared loss it is in the target's units, so None means the target's standard deviation.
+        With the squared loss or `standardize=False`, None means 1. The value that was used is `C_`.
     loss : "epsilon_insensitive" or "squared_epsilon_insensitive", default "epsilon_insensitive"
     {_REFERENCE}
     """
 
     _parameter_rules = _RULES | {
+        "C": Allowed(float, 0, but_not=0, or_none=True),
         "epsilon": Allowed(float, 0),
         "loss": OneOf(("epsilon_insensitive", "squared_epsilon_insensitive")),
     }
@@ -99,7 +103,7 @@ class LinearSVR(RegressorMixin, _LinearMachine):
         self,
         *,
         epsilon: float = 0.0,
-        C: float = 1.0,
+        C: float | None = None,
         loss: str = "epsilon_insensitive",
         solver: str = "exact",
         intercept_scaling: Any = "auto",
@@ -129,17 +133,25 @@ class LinearSVR(RegressorMixin, _LinearMachine):
         with one_blas_thread():
             training = self._prepare_machine(X, y, sample_weight)
             (values, weight, _), is_squared = training.target, self.loss.startswith("squared")
-            margins = Margins(
-                np.array(values), self._bounds(weight, len(values)), float(self.epsilon), is_squared, True
-            )
+            is_scaled = self.standardize and not is_squared and self.C is None
+            C = float(self.C or (is_scaled and measure(values[:, None].copy(), weight, str).deviation[0]) or 1)
+            margins = Margins(np.array(values), _bounds(C, training.target), float(self.epsilon), is_squared, True)
             sweeper = Sweeper(training.design, self._intercept_l2())
             solution = self._solve(sweeper, margins, draw_seed(self.random_state))
             self._warn_unless_converged(solution)
             self._adopt_solution(training, solution)
+        self.C_ = C
         return self
 
     def predict(self, X: Any) -> np.ndarray:
         return self._scores(X)[0]
+
+    def _to_parts(self) -> Parts:
+        return super()._to_parts() | {"C": self.C_}
+
+    def _restore(self, parts: Parts) -> None:
+        super()._restore(parts)
+        self.C_ = float(parts["C"])
 
 
 def _offers_probabilities(model: "LinearSVC") -> bool:
@@ -228,11 +240,11 @@ class LinearSVC(LinearClassifier, _LinearMachine):
         return self
 
     def _fit_contests(self, training: Training, seed: int) -> Solution:
-        (labels, weight, n_classes), design = training.target, training.design
+        (labels, _, n_classes), design = training.target, training.design
         favoured = one_against_rest(n_classes)[:, 0].tolist()
         n_threads = thread_count(self.n_jobs, min(len(favoured), design.pass_cycles / CYCLES_PER_CALL))
         sweeper = Sweeper(replace(design, n_jobs=1) if n_threads > 1 else design, self._intercept_l2())
-        bounds, solutions = self._bounds(weight, len(labels)), {}
+        bounds, solutions = _bounds(self.C, training.target), {}
 
         def fit_contest(label: int) -> None:
             margins = Margins(np.where(labels == label, 1.0, -1.0), bounds, 0.0, self.loss == "squared_hinge", False)
@@ -244,7 +256,7 @@ class LinearSVC(LinearClassifier, _LinearMachine):
                 solutions[label] = self._solve(sweeper, margins, seed)
 
         for_each(favoured, fit_contest, n_threads)
-        coefs, n_iters, converged, _ = zip(*(solutions[label] for label in favoured), strict=True)
+        coefs, n_iters, converged, *_ = zip(*(solutions[label] for label in favoured), strict=True)
         return Solution(np.vstack(coefs), max(n_iters), all(converged))
 
     def _solve_l1(self, design: Design, margins: Margins, spread: np.ndarray) -> Solution:

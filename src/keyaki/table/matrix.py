@@ -272,19 +272,23 @@ def learn_terms(
     statistics = [j for j, column in derived.items() if isinstance(column, LevelStatistic)]
     categories = sorted(j for j, n_levels in encoder.n_levels.items() if most_levels is None or n_levels <= most_levels)
     categories += [j for j, column in derived.items() if isinstance(column, CalendarPart)]
-    numbers = np.append(np.delete(np.arange(schema.n_columns), list(encoder.n_levels)), statistics).astype(np.int64)
+    is_number = np.zeros(encoder.n_features, bool)
+    is_number[: schema.n_columns] = True
+    for j in *encoder.n_levels, *statistics:
+        is_number[j] = j >= schema.n_columns
+    numbers = is_number.nonzero()[0].astype(np.int64)
 
     block = number_block(features, numbers)
     moments = measure(block, weight, lambda place: _describe(encoder, numbers[place]), n_jobs)
-    flagged = np.flatnonzero(moments.has_gaps).astype(np.int64)
+    flagged = moments.has_gaps.nonzero()[0].astype(np.int64)
     shares = [_gap_shares(block, flagged, weight), *(_level_shares(encoder, features, j, weight) for j in categories)]
-    indicators = np.concatenate(shares)
-    mean = np.append(moments.mean, indicators)
-    deviation = np.append(moments.deviation, np.sqrt(np.maximum(indicators * (1 - indicators), 0.0)))
+    mean = np.concatenate([moments.mean, *shares])
+    deviation = np.concatenate([moments.deviation, *(np.sqrt(np.maximum(p * (1 - p), 0.0)) for p in shares if len(p))])
 
     is_scaled = np.zeros(len(mean), bool)
     is_scaled[: len(numbers)] = standardize
-    is_scaled[np.searchsorted(numbers, [j for j, kind in schema.types.items() if isinstance(kind, TimeType)])] = True
+    if times := [j for j, kind in schema.types.items() if isinstance(kind, TimeType)]:
+        is_scaled[np.searchsorted(numbers, times)] = True
     centre = np.where(is_scaled & isinstance(block, np.ndarray), mean, 0.0)
     scale = np.where(is_scaled & (deviation > 0), deviation, 1.0)
     if statistics:  # measured against the target, a statistic that is mere noise stays small

@@ -6,10 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keyaki._native.compile import kernel
+from keyaki._native.lanes import multiply_add
+from keyaki._native.memory import prefetch, round_up
+from keyaki._native.partial import load_first
 from keyaki._native.team import for_each, thread_count
+from keyaki._native.vector import astype, load, store
 
 LARGEST = 1e150  # a value's square must be a float64
-_CELLS_IN_A_BLOCK = 2**20
+_CELLS_IN_A_BLOCK = 2**19
+_ROWS_AT_ONCE, _LANES = 8, 8
 
 
 class Moments(NamedTuple):
@@ -24,7 +29,7 @@ class Moments(NamedTuple):
 def read_only(values: np.ndarray) -> np.ndarray:
     """Numba compiles again for an array that is read-only, so users' arrays are all passed as such."""
     view = values.view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 
@@ -50,7 +55,7 @@ def measure(
         else:
             mean, variance = _sparse_moments(values, weight, amount)
         # The quick pass knows nothing of NaN and infinity, but both show in its results.
-        suspects = np.flatnonzero(~(mean**2 + variance < LARGEST**2 / n_rows))
+        suspects = (~(mean**2 + variance < LARGEST**2 / n_rows)).nonzero()[0]
     has_gaps, is_clean = np.zeros(n_columns, bool), True
     by_column = values if isinstance(values, np.ndarray) or not len(suspects) else values.tocsc()
     for j in suspects:
@@ -63,34 +68,45 @@ def measure(
 
 @kernel
 def _add_powers(values: np.ndarray, weight: np.ndarray, origin: np.ndarray, out: np.ndarray) -> None:
-    """Add Σ weight (x - origin) to out[0] and Σ weight (x - origin)² to out[1]. An empty `weight` is all ones."""
-    sums, squares = out[0], out[1]
-    for row in range(len(values)):
-        x, amount = values[row], weight[row] if len(weight) else 1.0
-        for j in range(len(origin)):
-            offset = x[j] - origin[j]
-            sums[j] += amount * offset
-            squares[j] += amount * (offset * offset)
+    """Add Σ weight (x - origin) to out[0] and Σ weight (x - origin)² to out[1]. An empty `weight` is all ones.
+
+    `origin` and `out` are padded to a multiple of `_LANES`.
+    """
+    n_columns, cells = values.shape[1], values.size
+    for first in range(0, len(values), _ROWS_AT_ONCE):
+        last = min(first + _ROWS_AT_ONCE, len(values))
+        for column in range(0, n_columns, _LANES):
+            centre, sums, squares = load(origin, column, _LANES), load(out, (0, column), _LANES), load(out, (1, column), _LANES)
+            ahead = last * n_columns + column * _ROWS_AT_ONCE
+            for row in range(first, last):
+                prefetch(values, (0, min(ahead + (row - first) * _LANES, cells)))
+                offset = astype(load_first(values, (row, column), n_columns - column, _LANES), np.float64) - centre
+                weighted = offset * weight[row] if len(weight) else offset
+                sums, squares = sums + weighted, multiply_add(weighted, offset, squares)
+            store(out, (0, column), sums)
+            store(out, (1, column), squares)
 
 
 def _dense_moments(
     values: np.ndarray, weight: np.ndarray | None, amount: float, n_jobs: int | None
 ) -> tuple[np.ndarray, np.ndarray]:
     # Measured from one of its own values, a column keeps its digits however far from zero it lies.
-    origin = values[0 if weight is None else weight.argmax()].astype(np.float64)
+    n_columns = values.shape[1]
+    origin = np.zeros(round_up(n_columns, _LANES))
+    origin[:n_columns] = values[0 if weight is None else weight.argmax()]
     values, weight = read_only(values), read_only(np.empty(0) if weight is None else np.ascontiguousarray(weight))
-    step = max(64, _CELLS_IN_A_BLOCK // max(values.shape[1], 1))
-    powers = np.zeros((-(-len(values) // step), 2, values.shape[1]))
+    step = max(64, _CELLS_IN_A_BLOCK // max(n_columns, 1))
+    powers = np.zeros((-(-len(values) // step), 2, len(origin)))
 
     def add_block(block: int) -> None:
         rows = slice(block * step, (block + 1) * step)
-        own = np.zeros_like(powers[block])  # no cache line is shared with another thread's
+        own = np.zeros(powers.shape[1:])  # no cache line is shared with another thread's
         _add_powers(values[rows], weight[rows], origin, own)
         powers[block] = own
 
     for_each(range(len(powers)), add_block, thread_count(n_jobs, len(powers)))
-    offset, square = powers.sum(axis=0) / amount
-    return origin + offset, square - offset**2
+    offset, square = powers.sum(axis=0)[:, :n_columns] / amount
+    return origin[:n_columns] + offset, square - offset**2
 
 
 @kernel
