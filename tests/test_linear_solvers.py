@@ -69,10 +69,12 @@ def test_design_products(form, shape):
 
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize(
-    ("l1_ratio", "positive", "fit_intercept"), [(0, False, True), (1, False, True), (0.5, True, True), (1, False, False)]
+    ("l1_ratio", "positive", "fit_intercept"),
+    [(0, False, True), (1, False, True), (0.5, True, True), (1, False, False)],
 )
 def test_elastic_net_is_optimal(shape, l1_ratio, positive, fit_intercept):
     X, y, weight = table(shape)
+    y = -y if shape == "tall" else y  # or no term would want a positive sign
     l1, l2 = 2.0 * l1_ratio, 2.0 * (1 - l1_ratio)
     model = ky.ElasticNet(2 / weight.sum(), l1_ratio=l1_ratio, positive=positive, fit_intercept=fit_intercept)
     model.set_params(standardize=False, tol=1e-8).fit(X, y, weight)

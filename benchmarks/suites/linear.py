@@ -57,7 +57,9 @@ class Table(NamedTuple):
         effects[:200] = rng.normal(size=effects[:200].shape) / np.sqrt(np.arange(1, min(p, 200) + 1))[:, None]
         scores = X @ effects
         scores = 2 * (scores - scores.mean(axis=0)) / scores.std() + rng.standard_normal(scores.shape, self.dtype)
-        return X, scores.argmax(axis=1) if self.n_classes > 2 else (scores[:, 0] > 0) * 1 if self.n_classes else scores[:, 0]
+        return X, scores.argmax(axis=1) if self.n_classes > 2 else (scores[:, 0] > 0) * 1 if self.n_classes else scores[
+            :, 0
+        ]
 
 
 def coefficients(model):
@@ -120,7 +122,9 @@ def logistic(X, y, share=0):
 
     def scikit(solver, f):
         scaling = {"intercept_scaling": 10} if solver == "liblinear" else {}  # it penalises the intercept
-        return linear_model.LogisticRegression(alpha=alpha, l1_ratio=ratio, solver=solver, tol=1e-4 * f, max_iter=MANY, **scaling)
+        return linear_model.LogisticRegression(
+            alpha=alpha, l1_ratio=ratio, solver=solver, tol=1e-4 * f, max_iter=MANY, **scaling
+        )
 
     is_narrow = X.shape[1] * y.max() <= 1000
     solvers = ["liblinear"] if share else ["lbfgs", "newton-cg", *["newton-cholesky"] * int(is_narrow)]
@@ -211,7 +215,9 @@ def measure(name, contenders, table, options):
     ours.set_params(standardize=False, n_jobs=options.threads).fit(X, y)
     seconds, value = least_time(lambda: ours.fit(X, y)), objective(X, y, ours)
     print(f"{name}: keyaki {seconds * 1000:.2f} ms, {ours.n_iter_} iterations, {value:.9g}", file=sys.stderr)
-    results = {peer: time_peer(make, X, y, objective, value) for peer, make in peers.items() if options.libraries.search(peer)}
+    results = {
+        peer: time_peer(make, X, y, objective, value) for peer, make in peers.items() if options.libraries.search(peer)
+    }
     if not results:
         return None
     for peer, (its_seconds, its_value, _) in results.items():

@@ -4,9 +4,10 @@ Coefficients are (n_outputs, n_terms + 1), with the intercept last, and scores a
 Rows are divided by the size of the job alone, so sums are the same on any number of threads.
 """
 
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any, Self
 
 import numpy as np
@@ -46,10 +47,9 @@ def in_shards(n_rows: int, cycles: float, n_jobs: int | None, task: Callable[[in
     return [results[start] for start in starts]
 
 
-def _add_up(parts: list[np.ndarray]) -> np.ndarray:
-    for part in parts[1:]:
-        parts[0] += part
-    return parts[0]
+def add_up(parts: Iterable[np.ndarray]) -> np.ndarray:
+    """In order, into the first."""
+    return reduce(operator.iadd, parts)
 
 
 @dataclass(frozen=True)
@@ -149,7 +149,7 @@ class Design:
             fill(start, stop, out := self._zeros(shape))
             return out
 
-        return _add_up(in_shards(self.n_rows, self.pass_cycles * n_passes, self.n_jobs, task, shape[0] * shape[1]))
+        return add_up(in_shards(self.n_rows, self.pass_cycles * n_passes, self.n_jobs, task, shape[0] * shape[1]))
 
     def sum_over_rows(self, fill: Callable[[int, int, np.ndarray], Any], n_outputs: int, n_passes: float) -> np.ndarray:
         """`fill(start, stop, out)` adds multiples of a range of `rows` to padded vectors. Returns those of Z's rows."""
@@ -159,7 +159,8 @@ class Design:
         """The scores, coefs Zᵀ."""
         k = len(coefs)
         if self._goes_by_column(k):
-            vectors, scores = self._zeros((self.n_terms + 1, round_up(k, WIDTH))), np.empty((self.n_rows, round_up(k, WIDTH)))
+            vectors = self._zeros((self.n_terms + 1, round_up(k, WIDTH)))
+            scores = np.empty((self.n_rows, vectors.shape[1]))
             vectors[:, :k] = (coefs * self.factors).T
             task = partial(products.multiply_columns, self.rows, vectors, scores)
             in_shards(self.n_rows, self.pass_cycles * k / 3, self.n_jobs, task)
@@ -177,7 +178,8 @@ class Design:
         by_row = np.zeros((amounts.shape[1], round_up(k, WIDTH)))
         by_row[:, :k] = amounts.T
         fill = partial(products.multiply_columns_transposed, self.rows, by_row)
-        return np.multiply(self._sum(fill, (self.n_terms + 1, by_row.shape[1]), 2 * k)[:, :k].T, self.factors, order="C")
+        sums = self._sum(fill, (self.n_terms + 1, by_row.shape[1]), 2 * k)
+        return np.multiply(sums[:, :k].T, self.factors, order="C")
 
     def times_gram(self, coefs: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For one output: coefs Zᵀ diag(weight) Z, and the scores of the rows that have weight."""
@@ -204,7 +206,7 @@ class Design:
                 add_gram(self.rows, sample, first, min(first + step, stop), lower)
             return lower
 
-        lower = _add_up(in_shards(n_rows, n_rows * self.gram_cycles, self.n_jobs, task, side**2))
+        lower = add_up(in_shards(n_rows, n_rows * self.gram_cycles, self.n_jobs, task, side**2))
         factors = self.factors if target is None else np.concatenate([self.factors, [1.0]])
         out = np.empty((len(factors), len(factors)))
         mirror(lower, factors, out)

@@ -17,7 +17,7 @@ import scipy.linalg
 from scipy import sparse
 
 from keyaki.linear.cholesky import Cholesky
-from keyaki.linear.design import Design, in_shards
+from keyaki.linear.design import Design, add_up, in_shards
 
 _NEEDS_REFINING, _NEEDS_ROWS = 1e-3, 1e-9  # least eigenvalues of a Gram matrix with a unit diagonal
 _LEAST_NOISE, _MOST_NOISE = 5e-11, 1e-2  # of a column, relative to its spread
@@ -167,7 +167,7 @@ class Wide:
         self._squares, self._roots, design = squares, np.sqrt(squares.weight), squares.design
         if design.is_dense:
             cycles, size = design.n_terms * design.n_rows**2 / 30, design.n_rows**2
-            gram = sum(in_shards(design.n_terms, cycles, design.n_jobs, self._products, size))
+            gram = add_up(in_shards(design.n_terms, cycles, design.n_jobs, self._products, size))
         else:
             scaled = design.values.astype(np.float64) @ sparse.diags_array(design.factors[:-1])
             gram = (scaled @ scaled.T).toarray()
@@ -180,7 +180,7 @@ class Wide:
         design = self._squares.design
         step = max(_CELLS_IN_A_BLOCK // 4 // design.n_rows, 1024)
         blocks = (design.block(terms=slice(first, min(first + step, stop))) for first in range(start, stop, step))
-        return sum(block @ block.T for block in blocks)
+        return add_up(block @ block.T for block in blocks)
 
     def solve(self, l2: float) -> np.ndarray:
         matrix = self._gram.copy()

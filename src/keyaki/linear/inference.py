@@ -37,7 +37,7 @@ class Statistics(NamedTuple):
 
 
 class Evidence(NamedTuple):
-    """What `Statistics` are worked out from. That waits until they are asked for, as it can take longer than the fit."""
+    """What `Statistics` are worked out from when they are asked for. That can take longer than the fit."""
 
     n_rows: int
     loss: float
@@ -84,9 +84,8 @@ def _standard_errors(
 
     def lengths(columns: np.ndarray) -> np.ndarray:
         """Of what each coefficient of the user's makes of these columns."""
-        full = np.zeros((len(is_free), columns.shape[1]))
-        full[is_free] = columns / roots[:, None]
-        full = full.reshape(n_contrasts, side, -1)
+        full = np.zeros((n_contrasts, side, columns.shape[1]))
+        full[is_free.reshape(n_contrasts, side)] = columns / roots[:, None]
         full[:, -1] = to_user_intercept @ full
         return np.sqrt(np.einsum("kjr,kjr->kj", full, full)) * np.append(unit / design.scale, 1.0)
 

@@ -74,7 +74,8 @@ class LogLoss:
         if design.pass_cycles * self.n_outputs < _FEWEST_CYCLES_TO_SAMPLE or not design.is_dense:
             return False
         counts = np.bincount(self._target.values[::_STRIDE], minlength=self._target.n_classes)
-        return counts.min() >= _FEWEST_ROWS_PER_TERM * design.n_terms and self.n_outputs * design.n_terms < MOST_GRAM_TERMS
+        has_rows = bool(counts.min() >= _FEWEST_ROWS_PER_TERM * design.n_terms)
+        return has_rows and self.n_outputs * design.n_terms < MOST_GRAM_TERMS
 
     def _better_of(self, guess: np.ndarray) -> np.ndarray:
         """This guess, unless the best constant has less loss."""

@@ -45,7 +45,9 @@ class _AmongPresentClasses:
         return solution._replace(coefs=coefs)
 
     def losses(self, solution: Solution) -> tuple[float, float]:
-        return self._inner.losses(solution._replace(coefs=solution.coefs[self._is_present])) if self._inner else (0.0, 0.0)
+        if not self._inner:
+            return 0.0, 0.0
+        return self._inner.losses(solution._replace(coefs=solution.coefs[self._is_present]))
 
     def information(self, coefs: np.ndarray) -> None:
         return None

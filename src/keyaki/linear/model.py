@@ -80,6 +80,8 @@ class LinearModel(Estimator):
     fit_intercept: bool
     standardize: bool
     n_jobs: int | None
+    coef_: np.ndarray
+    intercept_: Any
 
     def _prepare(self, X: Any, y: Any, sample_weight: Any, centres: bool = True) -> Training:
         schema, features, target, classes = self._check_training_data(X, y, sample_weight)

@@ -106,7 +106,8 @@ class Penalized(LinearModel):
         amount = design.n_rows if weight is None else weight.sum()
         spread = training.spread[:-1]
         spread = spread[spread > 0] if spread.any() else np.ones(1)
-        strongest, weakest = 10 * max(amount, design.n_terms) * spread.mean(), min(1e-2, 1e-4 * amount) * np.median(spread)
+        strongest = 10 * max(amount, design.n_terms) * spread.mean()
+        weakest = min(1e-2, 1e-4 * amount) * np.median(spread)
         if l1_ratio:
             emptying = np.abs(problem.gradient_at_start()).max() * (1 + 1e-12) or 1.0
             strongest, weakest = emptying / l1_ratio, emptying * (1e-4 if amount > design.n_terms else 1e-2)

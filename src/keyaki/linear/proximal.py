@@ -87,7 +87,7 @@ class Proximal:
             is_chosen[:] = True
         is_chosen[shape[1] - 1 :: shape[1]] = True
         newcomers = np.flatnonzero((gains > 0) & ~is_chosen)
-        room = max(np.count_nonzero(is_chosen), _FEWEST_NEWCOMERS) * (1 if design.is_dense else 16)
+        room = max(int(is_chosen.sum()), _FEWEST_NEWCOMERS) * (1 if design.is_dense else 16)
         if len(newcomers) > room:
             newcomers = newcomers[np.argpartition(gains[newcomers], -room)[-room:]]
         is_chosen[newcomers] = True

@@ -100,7 +100,8 @@ def _evaluate(
 class MarginLoss:
     """A `Loss` whose corners are rounded over `width`, in units of the scores, around the duals `anchors`."""
 
-    coupling, is_quadratic, has_flat_rows = None, False, True
+    is_quadratic, has_flat_rows = False, True
+    coupling: np.ndarray | None = None
     coefs: np.ndarray | None = None
 
     def __init__(self, margins: Margins, n_jobs: int | None) -> None:

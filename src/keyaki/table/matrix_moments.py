@@ -76,8 +76,8 @@ def _add_powers(values: np.ndarray, weight: np.ndarray, origin: np.ndarray, out:
     for first in range(0, len(values), _ROWS_AT_ONCE):
         last = min(first + _ROWS_AT_ONCE, len(values))
         for column in range(0, n_columns, _LANES):
-            centre, sums, squares = load(origin, column, _LANES), load(out, (0, column), _LANES), load(out, (1, column), _LANES)
-            ahead = last * n_columns + column * _ROWS_AT_ONCE
+            sums, squares = load(out, (0, column), _LANES), load(out, (1, column), _LANES)
+            centre, ahead = load(origin, column, _LANES), last * n_columns + column * _ROWS_AT_ONCE
             for row in range(first, last):
                 prefetch(values, (0, min(ahead + (row - first) * _LANES, cells)))
                 offset = astype(load_first(values, (row, column), n_columns - column, _LANES), np.float64) - centre
@@ -130,7 +130,8 @@ def _sparse_moments(values: Any, weight: np.ndarray | None, amount: float) -> tu
     entries = slice(values.indptr[row], values.indptr[row + 1])
     powers[values.indices[entries], 0] = values.data[entries]
     weight = np.empty(0) if weight is None else np.ascontiguousarray(weight)
-    _add_entry_powers(*map(read_only, (values.indptr, values.indices, values.data, weight)), powers)
+    starts, columns, data, weight = map(read_only, (values.indptr, values.indices, values.data, weight))
+    _add_entry_powers(starts, columns, data, weight, powers)
     origin, stored, sums, squares = powers.T
     zeros = np.where(stored < amount * (1 - 1e-11), amount - stored, 0.0)  # the two sums round differently
     offset = (sums - zeros * origin) / amount
@@ -144,4 +145,4 @@ def _gappy_moments(column: np.ndarray, weight: np.ndarray | None) -> tuple[float
         return 0.0, 0.0, False
     values, weight = column[present], None if weight is None else weight[present] / weight.max()
     mean = values[0] + np.average(values - values[0], weights=weight)
-    return mean, np.average((values - mean) ** 2, weights=weight), present.sum() < counted.sum()
+    return mean, np.average((values - mean) ** 2, weights=weight), bool(present.sum() < counted.sum())
