@@ -135,7 +135,7 @@ def test_pegasos_comes_near_the_optimum(shape, epsilon):
     assert hinge_objective(X, y, weight, model.set_params(solver="pegasos").fit(X, y, weight), epsilon) < 1.03 * least
 
 
-TIGHT = {"tol": 1e-11, "max_iter": 10**6}
+TIGHT = {"tol": 1e-11, "max_iter": 10**5}
 
 
 @pytest.mark.parametrize("shape", ["tall", "wide", "sparse"])
@@ -151,8 +151,13 @@ TIGHT = {"tol": 1e-11, "max_iter": 10**6}
         ("LogisticRegression", 3, {"class_weight": {0: 2}}, {"tol": 1e-11, "solver": "newton-cg"}),
         ("LinearSVC", 3, {"tol": 1e-12}, TIGHT),
         ("LinearSVC", 2, {"loss": "hinge", "C": 0.1, "intercept_scaling": 2, "tol": 1e-12}, TIGHT),
-        ("LinearSVR", 0, {"epsilon": 0.1, "C": 0.1, "tol": 1e-12}, TIGHT),
-        ("LinearSVR", 0, {"loss": "squared_epsilon_insensitive", "epsilon": 0.1, "tol": 1e-12}, TIGHT),
+        ("LinearSVR", 0, {"epsilon": 0.1, "C": 0.1, "tol": 1e-12}, TIGHT | {"tol": 1e-7}),
+        (
+            "LinearSVR",
+            0,
+            {"loss": "squared_epsilon_insensitive", "epsilon": 0.1, "tol": 1e-12},
+            TIGHT | {"dual": False},
+        ),
     ],
 )
 def test_equals_scikit_learn(shape, name, n_classes, settings, theirs):

@@ -29,7 +29,7 @@ def test_passing_an_exam():
     assert_allclose(model.predict_proba([[1], [2.75], [4]])[:, 1], [0.086, 0.5, 0.844], atol=5e-4)
 
 
-@pytest.mark.parametrize(("settings", "atol"), [({}, 1e-3), ({"solver": "pegasos", "tol": 1e-5}, 0.03)])
+@pytest.mark.parametrize(("settings", "atol"), [({}, 1e-3), ({"solver": "pegasos"}, 0.03)])
 def test_two_clouds(settings, atol):
     rng = np.random.default_rng(0)
     X, y = np.vstack([rng.normal(centre, 0.6, (20, 2)) for centre in (2, -2)]), np.repeat([1, -1], 20)
@@ -95,7 +95,9 @@ def test_least_squares_agrees_with_statsmodels(frame, fit_intercept, is_weighted
     fitted = smf.wls(f"score ~ {int(fit_intercept)} + city + area + price", frame, weights=weight).fit()
     assert_agrees(summary, fitted)
     if fit_intercept:
-        assert_allclose([summary.statistics[each] for each in ("R²", "adjusted R²")], [fitted.rsquared, fitted.rsquared_adj])
+        assert_allclose(
+            [summary.statistics[each] for each in ("R²", "adjusted R²")], [fitted.rsquared, fitted.rsquared_adj]
+        )
 
 
 def test_logistic_regression_agrees_with_statsmodels(frame):
@@ -144,6 +146,13 @@ def test_separable_classes_are_said_to_be(frame, target):
     assert model.score(frame[TERMS], y) > (0.999 if target == "whole" else 0.7)
     assert "separable" in str(model.summary())
     assert "p_value" not in model.summary().columns
+
+
+def test_rare_levels_are_said_to_separate():
+    rng = np.random.default_rng(0)
+    shops = pd.DataFrame(rng.integers(1500, size=(6000, 3)).astype(str), columns=list("abc"), dtype="category")
+    with pytest.warns(ConvergenceWarning, match="separable"):
+        assert ky.LogisticRegression(0).fit(shops, rng.random(6000) < 0.1).n_iter_ <= 10
 
 
 def test_the_table_lines_up_and_names_stay_text(frame):

@@ -8,9 +8,11 @@ from scipy import sparse
 from keyaki._native.cache import cache_folder
 from keyaki.boosting.estimators import GradientBoostingClassifier, GradientBoostingRegressor
 from keyaki.ensembles.forest_estimators import RandomForestClassifier
+from keyaki.linear.logistic import LogisticRegression
 from keyaki.neighbors.estimators import KNeighborsClassifier
 from keyaki.quinlan.estimators import C45Classifier
 from keyaki.svm.estimators import SVC
+from keyaki.svm.linear_estimators import LinearSVC
 
 
 def warm_up() -> Path:
@@ -18,6 +20,7 @@ def warm_up() -> Path:
     X = np.random.default_rng(0).normal(size=(100, 4))
     _warm_boosting(X)
     _warm_trees(X)
+    _warm_linear(X)
     _warm_neighbors_and_kernels(X)
     if not any(cache_folder().glob("*")):
         raise ValueError(f"{cache_folder()} cannot be written to. Set KEYAKI_CACHE_DIR to a folder that can.")
@@ -35,6 +38,15 @@ def _warm_boosting(X: np.ndarray) -> None:
 def _warm_trees(X: np.ndarray) -> None:
     RandomForestClassifier(2).fit(X, X[:, 0] > 0).apply(X)
     C45Classifier().fit(X, X[:, 0] > 0).predict(X)
+
+
+def _warm_linear(X: np.ndarray) -> None:
+    long, wide = np.tile(X, (300, 1)), sparse.random_array((300, 3000), density=0.01, format="csr", random_state=0)
+    for table in long, long.astype(np.float32), wide, wide.astype(np.float32):
+        labels = np.arange(table.shape[0]) % 3
+        for model in LogisticRegression(), LinearSVC(loss="hinge"), LinearSVC(solver="pegasos", tol=0.1):
+            model.fit(table, labels).predict(table)
+        LogisticRegression(0.3, l1_ratio=1).fit(table, labels > 0).predict_proba(table)
 
 
 def _warm_neighbors_and_kernels(X: np.ndarray) -> None:

@@ -3,6 +3,7 @@
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from keyaki.linear.design import MOST_GRAM_TERMS, Design
 from keyaki.linear.newton import newton
@@ -16,6 +17,7 @@ _STRIDE = 11  # prime, so that it seldom falls in step with a pattern in the row
 _FEWEST_CYCLES_TO_SAMPLE = 4 * 10**5
 _FEWEST_ROWS_PER_TERM = 5  # of each class, in the sample
 _MOST_COEFFICIENTS_WITH_ERRORS = 2000
+_STEPS_WHEN_SEPARABLE = 10
 _UNPENALISED_TOL = 1e-8  # a rare level may hardly move the loss, yet its p-value will be read
 
 
@@ -57,15 +59,34 @@ class LogLoss:
         return solution
 
     def _solve_smooth(self, penalty: Penalty, start: np.ndarray, tol: float, max_iter: int) -> Solution:
-        n_iter = 0
+        n_iter, has_errors = 0, not penalty.l2 and start.size <= _MOST_COEFFICIENTS_WITH_ERRORS
+        if not (penalty.l2 or has_errors) and self._has_separating_term():
+            solution = newton(self.design, self._loss, penalty, start, tol, min(max_iter, _STEPS_WHEN_SEPARABLE))
+            return solution._replace(converged=True, separable=True)
         if self._is_long and start[:, :-1].any():
             solution = quasi_newton(self.design, self._loss, penalty, start, tol, max_iter)
             if solution.converged and penalty.l2:
                 return solution
             start, n_iter = solution.coefs, min(solution.n_iter, max_iter - 1)
-        tol = tol if penalty.l2 else min(tol, _UNPENALISED_TOL)
+        tol = min(tol, _UNPENALISED_TOL) if has_errors else tol
         solution = newton(self.design, self._loss, penalty, self._better_of(start), tol, max_iter - n_iter)
         return solution._replace(n_iter=solution.n_iter + n_iter)
+
+    def _has_separating_term(self) -> bool:
+        """Whether moving one coefficient helps some rows and harms none, as for a rare level that lacks a class.
+
+        Newton's method sees separation only from exact steps, which the widest tables cannot afford.
+        """
+        (labels, _, n_classes), values = self._target, self.design.values
+        if self.design.is_dense:
+            return False
+        members = sparse.csr_array((np.ones(len(labels)), (labels, np.arange(len(labels)))), (n_classes, len(labels)))
+        above, below = ((members @ side).toarray() for side in (values > 0, values < 0))
+        for own, rest in (above, below), (below, above):
+            harmed = own + rest.sum(axis=0) - rest
+            if ((harmed == 0) & (own + rest).any(axis=0)).any():
+                return True
+        return False
 
     @cached_property
     def _is_long(self) -> bool:

@@ -52,7 +52,10 @@ class Proximal:
         loss.coefs = coefs = w.reshape(start.shape)
         least = 1e-18 * value
         for n_iter in range(max_iter):
-            gradient = design.transposed(loss.gradient).ravel()
+            gradient = design.transposed(loss.gradient)
+            if loss.coupling is not None:  # all that the classes' slopes add up to is rounding, with no curvature
+                gradient -= gradient.mean(axis=0)
+            gradient = gradient.ravel()
             objective = value + coordinates.penalty(w)
             stiffness = loss.curvature.sum() / len(start) or 1.0
             gains = _violations(coordinates, w, gradient) ** 2 * self._inverse_spread / stiffness
@@ -70,10 +73,11 @@ class Proximal:
             if not promise < -1e-16 * objective:
                 w[chosen], loss.coefs = better, None
                 return Solution(coefs, n_iter + 1)
+            noise = 1e-13 * objective + (0.0 if loss.coupling is None else 1e-15 * stiffness)
             for step in 0.5 ** np.arange(_MOST_HALVINGS):
                 new_value = loss.evaluate(change, step)[0]
                 fall = new_value - value + moving.penalty(now + step * move) - before
-                if fall <= 0.01 * step * promise + 1e-13 * objective:
+                if fall <= 0.01 * step * promise + noise:
                     break
             w[chosen], value = better if step == 1 else now + step * move, new_value
             loss.scores += step * change

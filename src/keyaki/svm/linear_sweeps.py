@@ -18,7 +18,8 @@ from keyaki.svm.linear_loss import Margins, best_dual, dual_value, limits, loss_
 _CYCLES_AT_ONCE = 2 * 10**8  # Ctrl-C waits for these
 _AHEAD = 4  # rows
 _MOST_LINES_AHEAD = 16
-_PATIENCE = 5
+_PATIENCE = 5  # epochs
+_FEWEST_STEPS = 1000  # in an epoch: one pass over a small table is too short to show progress
 
 
 class _Table(NamedTuple):
@@ -134,7 +135,7 @@ def _descend(table: _Table, margins: Margins, state: _State, tol: float, most_vi
 
 
 @kernel
-def _pegasos_epoch(table: _Table, margins: Margins, state: _State, head_start: float, seed: int) -> None:
+def _pegasos_pass(table: _Table, margins: Margins, state: _State, head_start: float, seed: int) -> None:
     """The weights are Σ duals * rows, times n_rows / (steps so far + head_start); `state.weights` is that sum."""
     numbers, n_rows = state.numbers, len(state.order)
     _shuffle(state.order, n_rows, mix(seed, int(numbers[_N_SWEEPS])))
@@ -202,10 +203,11 @@ class Sweeper:
         # The first steps are no longer than would move a score by the targets' own size.
         size = 1.0 if margins.is_squared else np.abs(margins.target - state.numbers[_INTERCEPT]).mean() or 1.0
         head_start = 1 + margins.bounds.sum() * (table.norms.mean() + table.bias) / size
-        average, best, n_idle = np.zeros((1, design.n_terms + 1)), np.inf, 0
+        average, best, n_idle, numbers = np.zeros((1, design.n_terms + 1)), np.inf, 0, state.numbers
         for epoch in range(1, max_iter + 1):
-            _pegasos_epoch(table, margins, state, head_start, seed)
-            rate, numbers = design.n_rows / (epoch * design.n_rows + head_start), state.numbers
+            for _ in range(-(-_FEWEST_STEPS // design.n_rows)):
+                _pegasos_pass(table, margins, state, head_start, seed)
+            rate = design.n_rows / (numbers[_N_SWEEPS] * design.n_rows + head_start)
             intercept = numbers[_INTERCEPT] if table.frees_intercept else rate * table.bias * numbers[_DUAL_SUM]
             average += (np.append(rate * state.weights[: design.n_terms], intercept) - average) * 4 / (epoch + 3)
             penalty = (np.sum(average[0, :-1] ** 2) + self._intercept_l2 * average[0, -1] ** 2) / 2
