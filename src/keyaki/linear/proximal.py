@@ -52,13 +52,16 @@ class Proximal:
         loss.coefs = coefs = w.reshape(start.shape)
         least = 1e-18 * value
         for n_iter in range(max_iter):
-            gradient = design.transposed(loss.gradient).ravel()
+            gradient = design.transposed(loss.gradient)
+            if loss.coupling is not None:  # all that the classes' slopes add up to is rounding, with no curvature
+                gradient -= gradient.mean(axis=0)
+            gradient = gradient.ravel()
             objective = value + coordinates.penalty(w)
             stiffness = loss.curvature.sum() / len(start) or 1.0
             gains = _violations(coordinates, w, gradient) ** 2 * self._inverse_spread / stiffness
             gain, enough = gains.sum(), (tol / 10) ** 2 * objective + least
             if gain <= enough and (size**2 <= tol or not gain):
-                return Solution(coefs, max(n_iter, 1))
+                return Solution(coefs, max(n_iter, 1), loss=value)
             if size > _SETTLED and not loss.is_quadratic:
                 self._hessian = None
             chosen = self._choose(w, gains, start.shape)
@@ -70,10 +73,11 @@ class Proximal:
             if not promise < -1e-16 * objective:
                 w[chosen], loss.coefs = better, None
                 return Solution(coefs, n_iter + 1)
+            noise = 1e-13 * objective + (0.0 if loss.coupling is None else 1e-15 * stiffness)
             for step in 0.5 ** np.arange(_MOST_HALVINGS):
                 new_value = loss.evaluate(change, step)[0]
                 fall = new_value - value + moving.penalty(now + step * move) - before
-                if fall <= 0.01 * step * promise + 1e-13 * objective:
+                if fall <= 0.01 * step * promise + noise:
                     break
             w[chosen], value = better if step == 1 else now + step * move, new_value
             loss.scores += step * change
@@ -87,7 +91,7 @@ class Proximal:
             is_chosen[:] = True
         is_chosen[shape[1] - 1 :: shape[1]] = True
         newcomers = np.flatnonzero((gains > 0) & ~is_chosen)
-        room = max(np.count_nonzero(is_chosen), _FEWEST_NEWCOMERS) * (1 if design.is_dense else 16)
+        room = max(int(is_chosen.sum()), _FEWEST_NEWCOMERS) * (1 if design.is_dense else 16)
         if len(newcomers) > room:
             newcomers = newcomers[np.argpartition(gains[newcomers], -room)[-room:]]
         is_chosen[newcomers] = True
