@@ -70,7 +70,10 @@ class Scan:
         self._may_round = not (is_manhattan or rows.n_sparse) and self._blur < _MOST_BLUR * typical
         self._whole_frame = Frame(self._centre, LONGEST_POINT / math.sqrt(self._farthest), np.int16)
         longest = int(np.diff(rows.starts).max()) if rows.n_sparse else 0
-        self._error, self._unit = (3 * (rows.dense.shape[1] + 2 * longest) + 16) * 2.0**-24, _FARTHEST_POINT / self._farthest
+        self._error, self._unit = (
+            (3 * (rows.dense.shape[1] + 2 * longest) + 16) * 2.0**-24,
+            _FARTHEST_POINT / self._farthest,
+        )
         self._frame = Frame(self._centre, self._unit if is_manhattan else math.sqrt(self._unit), np.float32)
         _ = self._whole_points if self._may_round else self._float_points  # now, not once in each thread
 

@@ -57,7 +57,11 @@ class Gram:
         space, sources = self._space, self._space.sources(rows, self._dtype)
         cycles = len(rows) * space.cycles_per_value
         for_each_block(
-            len(points.offsets), cycles, 0, self._n_jobs, lambda b: fill_rows(space.kernel, sources, slots, points, b, out)
+            len(points.offsets),
+            cycles,
+            0,
+            self._n_jobs,
+            lambda b: fill_rows(space.kernel, sources, slots, points, b, out),
         )
 
 
