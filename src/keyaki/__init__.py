@@ -1,5 +1,6 @@
 """Fast classical machine learning for raw tables."""
 
+from keyaki import plots
 from keyaki.boosting.estimators import GradientBoostingClassifier, GradientBoostingRegressor
 from keyaki.cart.estimators import DecisionTreeClassifier, DecisionTreeRegressor
 from keyaki.catalog import load
@@ -11,6 +12,8 @@ from keyaki.ensembles.forest_estimators import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
+from keyaki.explain.dependence import partial_dependence
+from keyaki.explain.importance import permutation_importance
 from keyaki.files.read import read_libsvm, read_table
 from keyaki.linear.logistic import LogisticRegression, LogisticRegressionCV
 from keyaki.linear.regressors import ElasticNet, ElasticNetCV, Lasso, LassoCV, LinearRegression, Ridge, RidgeCV
@@ -52,6 +55,9 @@ __all__ = [
     "Ridge",
     "RidgeCV",
     "load",
+    "partial_dependence",
+    "permutation_importance",
+    "plots",
     "read_libsvm",
     "read_table",
 ]

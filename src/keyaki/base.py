@@ -1,13 +1,15 @@
 """What every estimator has: checked training data, the fitted table layer, and a place in the model file."""
 
 import os
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, is_regressor
 from sklearn.exceptions import NotFittedError
+from sklearn.utils.metaestimators import available_if
 
 from keyaki._parameters import check_parameters
+from keyaki.intervals import Errors
 from keyaki.store.checks import require
 from keyaki.store.container import Parts, write_parts
 from keyaki.table.encoder import Encoder
@@ -15,6 +17,9 @@ from keyaki.table.features import Features
 from keyaki.table.frames import as_table
 from keyaki.table.schema import Schema, learn_schema
 from keyaki.table.target import Target, check_numbers, check_weight, learn_classes
+
+if TYPE_CHECKING:
+    from keyaki.explain.explanation import Explanation
 
 
 class TrainingData(NamedTuple):
@@ -31,6 +36,7 @@ class Estimator(BaseEstimator):
     """
 
     _parameter_rules: ClassVar[dict[str, Any]] = {}
+    _errors: Errors | None = None  # on unseen rows, for intervals
 
     def _check_training_data(self, X: Any, y: Any, sample_weight: Any) -> TrainingData:
         check_parameters(self, self._parameter_rules)
@@ -48,6 +54,7 @@ class Estimator(BaseEstimator):
 
     def _adopt(self, encoder: Encoder, classes: np.ndarray | None) -> None:
         self._encoder, self.n_features_in_ = encoder, encoder.schema.n_columns
+        self._errors = None
         if classes is not None:
             self.classes_ = classes
         if encoder.schema.names is None:
@@ -71,6 +78,28 @@ class Estimator(BaseEstimator):
         self._check_fitted()
         return self._encoder.encode(X, type(self).__name__)
 
+    def explain(self, X: Any) -> "Explanation":
+        """Exact SHAP values: each column's part in each row's prediction. For linear models and those made of trees."""
+        from keyaki.explain.shap_values import explain  # which knows every kind of estimator, and so this module
+
+        return explain(self, X)
+
+    @available_if(is_regressor)
+    def calibrate_intervals(self, X: Any, y: Any) -> Self:
+        """Measure the errors on rows that the model was not trained on, for `predict_interval`. `save` keeps them."""
+        self._errors = Errors.of(y, self.predict(X))
+        return self
+
+    @available_if(is_regressor)
+    def predict_interval(self, X: Any, level: float = 0.9) -> np.ndarray:
+        """(n_rows, 2): a lower and an upper bound, which hold the truth for a share `level` of rows."""
+        self._check_fitted()
+        if self._errors is None:
+            raise ValueError(
+                "This model has no intervals yet. Call `calibrate_intervals` on rows that it has not seen."
+            )
+        return self._errors.bounds(self.predict(X), level)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to a file that `keyaki.load` opens. A failure leaves any old file whole."""
         self._check_fitted()
@@ -80,6 +109,7 @@ class Estimator(BaseEstimator):
         return _recipe(self) | {
             "encoder": self._encoder.to_parts(),
             "classes": getattr(self, "classes_", None),
+            "intervals": self._errors and self._errors._asdict(),
         }
 
     @classmethod
@@ -87,6 +117,8 @@ class Estimator(BaseEstimator):
         model = cls(**{name: _revived(value) for name, value in parts["parameters"].items()})
         check_parameters(model, cls._parameter_rules)
         model._restore(parts)
+        if parts.get("intervals") is not None:
+            model._errors = Errors.from_parts(parts["intervals"])
         return model
 
     def _restore(self, parts: Parts) -> None:

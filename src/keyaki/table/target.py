@@ -66,7 +66,7 @@ def check_weight(sample_weight: Any, n_rows: int, name: str = "sample_weight") -
     return weight
 
 
-def _distinct_labels(y: Any, n_rows: int, name: str) -> tuple[np.ndarray, np.ndarray]:
+def distinct_labels(y: Any, n_rows: int, name: str) -> tuple[np.ndarray, np.ndarray]:
     """The labels in order, and each row's place among them."""
     labels = _one_per_row(y, n_rows, name)
     if labels.dtype.kind != "O":
@@ -89,7 +89,7 @@ def _distinct_labels(y: Any, n_rows: int, name: str) -> tuple[np.ndarray, np.nda
 
 def learn_classes(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     """The classes, and each row's class number."""
-    classes, numbers = _distinct_labels(y, n_rows, "y")
+    classes, numbers = distinct_labels(y, n_rows, "y")
     refuse_complex(classes.dtype)
     is_fractional = classes.dtype.kind == "f" and (classes % 1).any()
     if is_fractional and len(classes) > min(_MOST_FRACTIONAL_CLASSES, max(2, n_rows // 2)):
@@ -107,7 +107,7 @@ def learn_classes(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
 
 def number_labels(y: Any, n_rows: int, classes: np.ndarray, name: str) -> np.ndarray:
     """Each row's place among classes that are already known."""
-    labels, numbers = _distinct_labels(y, n_rows, name)
+    labels, numbers = distinct_labels(y, n_rows, name)
     places = {label: place for place, label in enumerate(classes.tolist())}
     if unknown := [label for label in labels.tolist() if label not in places]:
         raise ValueError(f"{name} has the classes {listing(unknown)}, which y has not. Drop those rows.")

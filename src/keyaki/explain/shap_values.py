@@ -1,0 +1,121 @@
+"""SHAP values of a fitted model, in the user's own columns."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import is_classifier
+
+from keyaki._native.memory import aligned_zeros, round_up
+from keyaki.ensembles.adaboost import AdaBoostRegressor
+from keyaki.explain.explanation import Explanation
+from keyaki.explain.tree_shap import LANES, Game, add_shap_values
+from keyaki.linear.model import LinearModel
+from keyaki.svm.kernels import LINEAR
+from keyaki.svm.model import KernelModel
+from keyaki.table.features import Features, copy_rows, gather
+from keyaki.table.matrix import Terms
+from keyaki.trees.model import SharePredictions, TreeModel
+from keyaki.trees.predictor import SharingPredictor
+
+_CELLS_AT_A_TIME = 2**21
+
+
+def can_explain(model: Any) -> bool:
+    """Whether a fitted model has exact SHAP values."""
+    return _obstacle(model) is None
+
+
+def _obstacle(model: Any) -> str | None:
+    if isinstance(model, AdaBoostRegressor):
+        return "it takes the median of its members, not their sum"
+    if isinstance(model, TreeModel):
+        return None if hasattr(model, "_predictor") else "its members are not plain keyaki trees"
+    if isinstance(model, KernelModel) and model._machine.kernel.kind == LINEAR:
+        return None if model._n_outputs() == 1 else "it takes a vote among pairs of classes"
+    return None if isinstance(model, LinearModel) else "it is neither linear nor made of trees"
+
+
+def explain(model: Any, X: Any) -> Explanation:
+    model._check_fitted()
+    if obstacle := _obstacle(model):
+        raise ValueError(
+            f"This {type(model).__name__} has no exact SHAP values, as {obstacle}. "
+            "keyaki.permutation_importance and keyaki.partial_dependence work for every model."
+        )
+    features, schema = model._encode(X), model._encoder.schema
+    if isinstance(model, TreeModel):
+        values, base = _of_trees(model, features)
+    else:
+        values, base = _of_terms(model._terms, *_weights_and_base(model), features)
+    n_rows, n_columns, n_outputs = values.shape
+    names = [str(label) for label in model.classes_[-n_outputs:]] if is_classifier(model) else None
+    base = np.tile(base, (n_rows, 1))
+    if n_outputs == 1:
+        values, base = values[:, :, 0], base[:, 0]
+    data = copy_rows(features, np.arange(n_columns), np.arange(n_rows))
+    return Explanation(values, base, data, schema, names, _scale(model))
+
+
+def _scale(model: Any) -> str:
+    if not is_classifier(model):
+        return "log prediction" if getattr(model, "_link", None) == "log" else "prediction"
+    if isinstance(model, SharePredictions):
+        return "probability"
+    is_logistic = hasattr(model, "predict_log_proba") or hasattr(model, "learning_curve_")
+    return "log odds" if is_logistic and len(model.classes_) == 2 and not isinstance(model, KernelModel) else "score"
+
+
+def _weights_and_base(model: LinearModel | KernelModel) -> tuple[np.ndarray, np.ndarray]:
+    """Scores are `base + weights · (terms - their training means)`."""
+    if isinstance(model, LinearModel):
+        return model._weights, model._base
+    terms = model._terms
+    weights = model._normals("explain") / terms.scale
+    return weights, model._machine.intercepts + weights @ (terms.mean - terms.centre)
+
+
+def _of_terms(terms: Terms, weights: np.ndarray, base: np.ndarray, features: Features) -> tuple[np.ndarray, np.ndarray]:
+    """(n_rows, n_columns, n_outputs), and the base. A column's value is the sum of its terms' parts."""
+    matrix, shape = terms.matrix(features).values, (features.shape[0], terms.encoder.schema.n_columns, len(base))
+    cells = terms.sources * len(base) + np.arange(len(base))[:, None]
+    places = np.tile(np.arange(terms.n_terms), len(base)), cells.ravel()
+    credit = sparse.csr_array((weights.ravel(), places), (terms.n_terms, shape[1] * shape[2]))
+    if isinstance(matrix, np.ndarray):
+        return ((matrix - terms.mean) @ credit).reshape(shape), base
+    return ((matrix @ credit).toarray() - terms.mean @ credit).reshape(shape), base
+
+
+def _of_trees(model: TreeModel, features: Features) -> tuple[np.ndarray, np.ndarray]:
+    """(n_rows, n_columns, n_outputs), and the base."""
+    used, ensemble = model._predictor._compact
+    players, credit = _cast_players(model, used)
+    game = Game(ensemble, players, isinstance(model._predictor, SharingPredictor))
+    outputs = range(len(ensemble.baseline) == 2, len(ensemble.baseline))  # of two classes' shares, the second
+    n_rows, (n_players, n_columns) = features.shape[0], credit.shape
+    out, base = np.empty((n_rows, n_columns, len(outputs))), np.empty(len(outputs))
+    size = round_up(_CELLS_AT_A_TIME // max(len(used), n_columns) + 1, 8 * LANES)
+    for start in range(0, max(n_rows, 1), size):
+        stop = min(start + size, n_rows)
+        rows = np.minimum(np.arange(start, round_up(stop, LANES)), n_rows - 1)
+        values = gather(features, used, rows).reshape(len(used), len(rows) // LANES, LANES).swapaxes(0, 1).copy()
+        for place, output in enumerate(outputs):
+            blocks = aligned_zeros((len(values), n_players, LANES), np.float64)
+            base[place] = add_shap_values(game, output, values, getattr(model, "n_jobs", None), blocks)
+            by_player = blocks.swapaxes(0, 1).reshape(n_players, len(rows))
+            out[start:stop, :, place] = (credit.T @ by_player).T[: stop - start]
+    return out, base / model._n_averaged
+
+
+def _cast_players(model: TreeModel, used: np.ndarray) -> tuple[np.ndarray, Any]:
+    """Each used feature's player, and each player's share for each column, (n_players, n_columns) CSR.
+
+    A column and all that is derived from it alone are one player. What is derived from several is a
+    player of its own, whose value they share equally.
+    """
+    sources, teams = [(j,) for j in model._encoder.sources.tolist()], dict[tuple[int, ...], int]()
+    players = [teams.setdefault(tuple(sorted(set(sources[feature]))), len(teams)) for feature in used.tolist()]
+    sizes = np.array([len(team) for team in teams], np.int64)
+    shares, columns = np.repeat(1 / sizes / model._n_averaged, sizes), [column for team in teams for column in team]
+    shape = len(teams), model._encoder.schema.n_columns
+    return np.array(players, np.int32), sparse.csr_array((shares, columns, np.append(0, sizes.cumsum())), shape)
