@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from rich.cells import cell_len
 
 from keyaki._parameters import Allowed
 from keyaki.explain.dependence import Dependence
@@ -112,10 +113,12 @@ def _draw_effect(effect: Dependence, ax: Any) -> list[Any]:
     lines = [ax.plot(places, curve, color=colour(i), **style)[0] for i, curve in enumerate(curves)]
     if effect.is_category:
         names = [label(level, 14) for level in effect.grid]
-        is_crowded = len(names) * max(map(len, names)) > 24
+        is_crowded = len(names) * max(map(cell_len, names)) > 26
         ax.set_xticks(places, names, rotation=90 * is_crowded, fontsize=7 if len(names) > 12 else 9)
         ax.set_xlim(-0.6, len(names) - 0.4)
-    elif effect.grid.dtype.kind != "M":
+    elif effect.grid.dtype.kind == "M":
+        ax.tick_params(axis="x", labelrotation=90)
+    else:
         ax.locator_params(axis="x", nbins=4)
     ax.set_xlabel(label(effect.name))
     ax.grid(axis="y", alpha=0.3)

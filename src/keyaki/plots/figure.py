@@ -1,8 +1,7 @@
 """What is needed of Matplotlib itself. It is slow to import, so `canvas.py` imports this on first use."""
 
-import importlib.util
+import importlib.metadata
 import io
-from pathlib import Path
 
 import matplotlib.figure
 from matplotlib import font_manager
@@ -10,9 +9,8 @@ from matplotlib import font_manager
 
 def _add_japanese_font() -> str:
     """The font comes with a package that is not imported, because that would restyle all of the user's own plots."""
-    package = importlib.util.find_spec("matplotlib_fontja")
-    assert package and package.origin
-    font_manager.fontManager.addfont(Path(package.origin).parent / "fonts" / "ipaexg.ttf")
+    package = importlib.metadata.distribution("matplotlib-fontja")
+    font_manager.fontManager.addfont(str(package.locate_file("matplotlib_fontja/fonts/ipaexg.ttf")))
     return "IPAexGothic"
 
 

@@ -27,7 +27,7 @@ def learning_curve(model: Any, X: Any = None, y: Any = None, *, ax: Any = None) 
         if not hasattr(model, "learning_curve_"):
             raise ValueError("Only a fitted boosting model has a curve of its own. Pass X and y as well.")
         curves = {name: curve for name, curve in model.learning_curve_.items() if name in ("train", "validation")}
-        points = {name: (np.arange(len(curve)), curve) for name, curve in curves.items()}
+        points: dict[str, Any] = {name: (np.arange(len(curve)), curve) for name, curve in curves.items()}
         names, marker = ("rounds", "loss"), ""
     else:
         sizes, losses, measure = _losses_by_size(model, in_memory(X), y)
@@ -49,7 +49,7 @@ def _losses_by_size(model: Any, X: Any, y: Any) -> tuple[list[int], np.ndarray, 
     held, rows = rng.permutation(np.flatnonzero(is_held))[:_MOST_SCORED], rng.permutation(np.flatnonzero(~is_held))
     if len(rows) < 2 * _FEWEST_ROWS or not len(held):
         raise ValueError(f"{n_rows} rows are too few for a learning curve. Give at least {3 * _FEWEST_ROWS}.")
-    firsts = np.unique(values[rows], return_index=True)[1] if len(classes) else []
+    firsts = np.unique(values[rows], return_index=True)[1] if len(classes) else rows[:0]
     rows = np.concatenate([rows[firsts], np.delete(rows, firsts)])  # so every copy meets every class
     sizes = sorted({max(round(share * len(rows)), _FEWEST_ROWS, len(classes)) for share in _SHARES})
     losses = []

@@ -79,7 +79,7 @@ def _shades(model: ReadableTree, branches: list[Branch]) -> list[tuple[float, ..
 
     if hasattr(model, "classes_"):
         chance = 1 / len(model.classes_)
-        inks = [(colour(each.values.argmax()), (each.values.max() - chance) / (1 - chance)) for each in branches]
+        inks = [(colour(int(each.values.argmax())), (each.values.max() - chance) / (1 - chance)) for each in branches]
     else:
         low, high = min(values := [each.values[0] for each in branches]), max(values)
         inks = [(BLUE, (value - low) / ((high - low) or 1)) for value in values]
