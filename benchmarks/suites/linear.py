@@ -17,6 +17,7 @@ import skglm
 from scipy import sparse
 from scipy.special import logsumexp
 from sklearn import linear_model, svm
+from sklearn.base import clone
 from sklearnex import linear_model as onedal
 from threadpoolctl import threadpool_limits
 
@@ -24,6 +25,7 @@ import keyaki as ky
 from benchmarks.harness import figure, print_table
 
 GOOD = 1e-4
+REQUIRED = 2  # below this ratio, keyaki is also timed at the peer's objective
 MANY = 10_000  # iterations
 SECONDS_OF_REPEATS, SECONDS_TO_GIVE_UP = 0.4, 2.0
 
@@ -209,6 +211,16 @@ def time_peer(make, X, y, objective, goal):
     return seconds, value, model
 
 
+def time_to_reach(goal, model, X, y, objective):
+    """keyaki's fit time at the loosest tolerance that gives an objective this low. None if that is no looser one."""
+    default = model.tol or 1e-6
+    for tol in default * np.geomspace(10_000, 10**0.5, 8):
+        looser = clone(model).set_params(tol=tol).fit(X, y)
+        if objective(X, y, looser) <= goal:
+            return least_time(partial(looser.fit, X, y)) if looser.n_iter_ < model.n_iter_ else None
+    return None
+
+
 def measure(name, contenders, table, options):
     X, y = table.make()
     objective, ours, peers = contenders(X, y)
@@ -226,7 +238,9 @@ def measure(name, contenders, table, options):
     (its_seconds, its_value, theirs), least = results[best], min(value, *(result[1] for result in results.values()))
     ratio = least_time(lambda: theirs.predict(X)) / least_time(lambda: ours.predict(X))
     times = [figure(seconds * 1000), best, figure(its_seconds * 1000), f"**{its_seconds / seconds:.1f}×**"]
-    return [name, *times, f"{value / least - 1:.0e}", f"{its_value / least - 1:.0e}", f"{ratio:.1f}×"]
+    matched = its_seconds < REQUIRED * seconds and time_to_reach(its_value, ours, X, y, objective)
+    excesses = [f"{each / least - 1:.0e}" for each in (value, its_value)]
+    return [name, *times, *excesses, f"{its_seconds / matched:.1f}×" if matched else "", f"{ratio:.1f}×"]
 
 
 def print_limits():
@@ -244,6 +258,7 @@ def run(options):
         named = ((f"{method}, {table}", contenders, table) for method, contenders, table in CASES)
         rows = [row for case in named if options.cases.search(case[0]) and (row := measure(*case, options))]
         if rows:
-            header = ["Case", "keyaki", "Fastest peer", "Its time", "Against it", "Our excess", "Its excess", "Predict"]
+            header = ["Case", "keyaki", "Fastest peer", "Its time", "Against it", "Our excess", "Its excess"]
+            header += ["At its objective", "Predict"]
             print_table("Linear models: fit, in milliseconds", header, rows)
             print_limits()

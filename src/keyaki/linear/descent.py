@@ -66,8 +66,9 @@ def descend_on_matrix(
     Sweeps find which coefficients are zero. When they crawl, as on collinear terms, a linear solve does the rest.
     """
     w, slopes = start.copy(), gradient.copy()
+    n_sweeps = 20 + len(w) // 20 + 200_000 // (len(w) + 16) ** 2  # about what a linear solve costs
     for n_rounds in range(1, _MOST_ROUNDS + 1):
-        if _sweep_matrix(hessian, coordinates, 20 + len(w) // 20, enough, w, slopes) <= enough:
+        if _sweep_matrix(hessian, coordinates, n_sweeps, enough, w, slopes) <= enough:
             return w, n_rounds
         _solve_on_support(hessian, coordinates, w, slopes)
     return w, None

@@ -17,7 +17,7 @@ from keyaki._native.memory import aligned_zeros, round_up
 from keyaki._native.team import for_each, thread_count
 from keyaki.linear import products
 from keyaki.linear.gram import PANEL, Sample, add_gram, mirror
-from keyaki.linear.rows import WIDTH, Rows, as_rows
+from keyaki.linear.rows import WIDTH, Rows, as_rows, take_columns
 from keyaki.table.matrix import Matrix
 from keyaki.table.matrix_moments import read_only
 
@@ -116,7 +116,11 @@ class Design:
         """`terms` must rise."""
         if len(terms) == self.n_terms:
             return self
-        values = self.values.take(terms, axis=1) if self.is_dense else self.values[:, terms]
+        if self.is_dense:
+            values = np.empty((self.n_rows, len(terms)), self.values.dtype)
+            in_shards(self.n_rows, 8 * values.size, self.n_jobs, partial(take_columns, self.rows, terms, values))
+        else:
+            values = self.values[:, terms]
         return replace(self, values=values, centre=self.centre[terms], scale=self.scale[terms])
 
     def block(self, rows: Any = slice(None), terms: slice = slice(None)) -> np.ndarray:
@@ -195,7 +199,7 @@ class Design:
         self, weight: np.ndarray | None, rows: np.ndarray | None = None, target: np.ndarray | None = None
     ) -> np.ndarray:
         """Zᵀ diag(weight) Z, over `rows` if they are given. A target is a further column, after the ones."""
-        optional = (_NOTHING if each is None else read_only(np.ascontiguousarray(each)) for each in (weight, target))
+        optional = [_NOTHING if each is None else read_only(np.ascontiguousarray(each)) for each in (weight, target)]
         sample = Sample(_ALL_ROWS if rows is None else rows, *optional)
         n_rows, side = self.n_rows if rows is None else len(rows), round_up(self.n_terms + 2, PANEL)
         step = int(_MOST_CYCLES_AT_ONCE / self.gram_cycles) + 1

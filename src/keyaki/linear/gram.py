@@ -34,7 +34,7 @@ def _pack(rows: Rows, sample: Sample, start: int, stop: int, panels: np.ndarray)
     n = rows.n_columns
     for i in range(stop - start):
         row, weight, target = _draw(sample, start + i)
-        root = math.sqrt(weight)
+        root = math.sqrt(weight) if len(sample.weight) else 1.0
         for column in range(0, n, WIDTH):
             store(panels, (column // PANEL, i, column % PANEL), cells(rows, row, column) * root)
         panels[n // PANEL, i, n % PANEL] = root

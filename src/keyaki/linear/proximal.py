@@ -18,7 +18,8 @@ _SETTLED = 0.03  # after a step of this size, the last Hessian is still good
 def coordinates_for(design: Design, penalty: Penalty, n_outputs: int) -> Coordinates:
     floor = np.full(design.n_terms + 1, 0.0 if penalty.positive else -np.inf)
     floor[-1] = -np.inf
-    return Coordinates(*np.tile([penalty.l1_vector(design), penalty.l2_vector(design), floor], n_outputs))
+    vectors = penalty.l1_vector(design), penalty.l2_vector(design), floor
+    return Coordinates(*(vectors if n_outputs == 1 else np.tile(vectors, n_outputs)))
 
 
 def _violations(coordinates: Coordinates, w: np.ndarray, gradient: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keyaki._native.compile import inlined
+from keyaki._native.compile import inlined, kernel
 from keyaki._native.lanes import multiply_add
 from keyaki._native.memory import aligned_zeros, prefetch, round_up
 from keyaki._native.partial import load_first
@@ -37,6 +37,16 @@ def as_rows(values: Any, centre: np.ndarray | float = 0.0) -> Rows:
     starts = values.indptr.astype(np.int64, copy=False)
     columns = np.ascontiguousarray(values.indices, np.int32).view(np.uint32)
     return Rows(read_only(values.data), read_only(starts), read_only(columns), padded, n_columns)
+
+
+@kernel
+def take_columns(rows: Rows, columns: np.ndarray, out: np.ndarray, start: int, stop: int) -> None:
+    """out[start:stop] = a dense matrix's [start:stop, columns], uncentred."""
+    for row in range(start, stop):
+        first, taken = row * rows.n_columns, out[row]
+        for place, column in enumerate(columns):
+            prefetch(rows.data, first + rows.n_columns + column)
+            taken[place] = rows.data[np.uint64(first + column)]
 
 
 @inlined

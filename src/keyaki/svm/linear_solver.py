@@ -42,7 +42,7 @@ def solve_exactly(
         coefs[0, -1] = np.median(margins.target)
     loss = MarginLoss(margins, design.n_jobs)
     if margins.is_squared:
-        return newton(design, loss, penalty, coefs, np.sqrt(tol) / 100, max_iter)
+        return newton(design, loss, penalty, coefs, np.sqrt(tol) / 10, max_iter)
     loss.anchors = duals
     return _method_of_multipliers(design, loss, penalty, coefs, tol, max_iter)
 
