@@ -224,7 +224,7 @@ def time_to_reach(goal, model, X, y, objective):
 def measure(name, contenders, table, options):
     X, y = table.make()
     objective, ours, peers = contenders(X, y)
-    ours.set_params(standardize=False, n_jobs=options.threads).fit(X, y)
+    ours.set_params(standardize=False, n_jobs=options.threads).fit(X, y).predict(X[:1])
     seconds, value = least_time(lambda: ours.fit(X, y)), objective(X, y, ours)
     print(f"{name}: keyaki {seconds * 1000:.2f} ms, {ours.n_iter_} iterations, {value:.9g}", file=sys.stderr)
     results = {

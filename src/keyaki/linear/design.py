@@ -105,7 +105,7 @@ class Design:
     def gram_cycles(self) -> float:
         """The cost of one row's share of the Gram matrix."""
         if self.is_dense:
-            return (self.n_terms + PANEL) ** 2 / 28 + self.n_terms / 2
+            return (self.n_terms + PANEL) ** 2 / 40 + self.n_terms / 2
         return float(np.mean((np.diff(self.rows.starts) + 6.0) ** 2)) * (1 + self.n_terms / 500)
 
     def take_rows(self, rows: Any) -> Self:

@@ -9,7 +9,8 @@ from keyaki._native.compile import inlined, inner, kernel
 from keyaki._native.lanes import multiply_add
 from keyaki._native.memory import aligned_zeros, prefetch
 from keyaki._native.registers import HAS_WIDE_REGISTERS
-from keyaki._native.vector import full, load, store
+from keyaki._native.vector import Vector, full, load, store
+from keyaki.linear.products import Four
 from keyaki.linear.rows import WIDTH, Rows, cells, entries
 
 PANEL = 16 if HAS_WIDE_REGISTERS else 8  # columns; no sum depends on it
@@ -42,21 +43,44 @@ def _pack(rows: Rows, sample: Sample, start: int, stop: int, panels: np.ndarray)
 
 
 @inlined
-def _add_tile(panels: np.ndarray, depth: int, i: int, j: int, data: np.ndarray, ahead: int, out: np.ndarray) -> None:
-    """Add the products of four columns from i with the panel at j, and meanwhile fetch `data` from `ahead` on."""
+def _add_products(x: Vector, row: np.ndarray, lane: np.uint64, sums: Four) -> Four:
+    """`sums` plus x times each of the row's four cells from `lane` on."""
+    return (
+        multiply_add(x, row[lane], sums[0]),
+        multiply_add(x, row[lane + np.uint64(1)], sums[1]),
+        multiply_add(x, row[lane + np.uint64(2)], sums[2]),
+        multiply_add(x, row[lane + np.uint64(3)], sums[3]),
+    )
+
+
+@inlined
+def _add_to_rows(sums: Four, i: int, j: int, out: np.ndarray) -> None:
+    for k in range(4):
+        store(out, (i + k, j), load(out, (i + k, j), PANEL) + sums[k])
+
+
+@inlined
+def _add_tile(
+    panels: np.ndarray,
+    depth: int,
+    place: tuple[int, int],
+    is_double: bool,
+    ahead: tuple[np.ndarray, int],
+    out: np.ndarray,
+) -> None:
+    """Add the products of four columns from i, or eight, with the panel at j. Meanwhile, fetch what lies `ahead`."""
+    (i, j), (data, first), zero = place, ahead, full(PANEL, 0.0, np.float64)
     left, right, lane = panels[i // PANEL], panels[j // PANEL], np.uint64(i % PANEL)
-    a = b = c = d = full(PANEL, 0.0, np.float64)
+    upper = lower = zero, zero, zero, zero
     for r in range(np.uint64(depth)):
-        prefetch(data, ahead + np.int64(r) * 4)
+        prefetch(data, first + np.int64(r) * (8 if is_double else 4))
         x = load(right, (r, 0), PANEL)
-        a = multiply_add(x, left[r, lane], a)
-        b = multiply_add(x, left[r, lane + np.uint64(1)], b)
-        c = multiply_add(x, left[r, lane + np.uint64(2)], c)
-        d = multiply_add(x, left[r, lane + np.uint64(3)], d)
-    store(out, (i, j), load(out, (i, j), PANEL) + a)
-    store(out, (i + 1, j), load(out, (i + 1, j), PANEL) + b)
-    store(out, (i + 2, j), load(out, (i + 2, j), PANEL) + c)
-    store(out, (i + 3, j), load(out, (i + 3, j), PANEL) + d)
+        upper = _add_products(x, left[r], lane, upper)
+        if is_double:
+            lower = _add_products(x, left[r], lane + np.uint64(4), lower)
+    _add_to_rows(upper, i, j, out)
+    if is_double:
+        _add_to_rows(lower, i + 4, j, out)
 
 
 @kernel
@@ -69,9 +93,12 @@ def _add_dense(rows: Rows, sample: Sample, start: int, stop: int, panels: np.nda
         end = 0 if len(sample.rows) else ahead + _DEPTH * n
         for left in range(0, n + 2, PANEL):
             for j in range(0, left + 1, PANEL):
-                for i in range(left, min(left + PANEL, n + 2), 4):
-                    _add_tile(panels, last - first, i, j, rows.data, ahead, out)
-                    ahead = min(ahead + 4 * _DEPTH, end)
+                for i in range(left, min(left + PANEL, n + 2), PANEL // 2):
+                    if HAS_WIDE_REGISTERS and n + 2 - i > 4:
+                        _add_tile(panels, last - first, (i, j), True, (rows.data, ahead), out)
+                    else:
+                        _add_tile(panels, last - first, (i, j), False, (rows.data, ahead), out)
+                    ahead = min(ahead + PANEL // 2 * _DEPTH, end)
 
 
 @kernel

@@ -20,7 +20,7 @@ from keyaki.svm.linear_sweeps import Sweeper
 _NARROWING = 0.25
 _NARROWEST = 1e-6
 _MOST_STEPS_PER_ROUND = 50
-_FEWEST_SWEEPS, _MOST_SWEEPS = 60, 300  # worth trying
+_FEWEST_SWEEPS, _MOST_SWEEPS = 150, 300  # worth trying
 
 
 def solve_exactly(
@@ -29,12 +29,12 @@ def solve_exactly(
     design = sweeper.design
     step_cycles = 2 * design.pass_cycles + 10 * CYCLES_PER_CALL + cholesky_cycles(design.n_terms)
     sweep_cycles = sweeper.visit_cycles * design.n_rows
-    n_sweeps = min((4 if margins.is_squared else 40) * step_cycles / sweep_cycles, _MOST_SWEEPS, max_iter)
+    n_sweeps = min((4 if margins.is_squared else 40) * step_cycles / sweep_cycles, _MOST_SWEEPS)
     if margins.is_squared and design.n_rows > design.n_terms:
         n_sweeps = 0
     coefs, duals = np.zeros((1, design.n_terms + 1)), np.zeros(design.n_rows)
     if n_sweeps >= _FEWEST_SWEEPS:
-        solution, duals = sweeper.descend(margins, tol, n_sweeps * sweep_cycles, seed)
+        solution, duals = sweeper.descend(margins, tol, min(n_sweeps, max_iter) * sweep_cycles, seed)
         if solution.converged:
             return solution
         coefs = solution.coefs

@@ -18,6 +18,7 @@ from keyaki.svm.linear_loss import Margins, best_dual, dual_value, limits, loss_
 _CYCLES_AT_ONCE = 2 * 10**8  # Ctrl-C waits for these
 _AHEAD = 4  # rows
 _MOST_LINES_AHEAD = 16
+_OVERSHOOT = 1.35  # of each dual's step; it saves a fifth of the sweeps, and anything below 2 converges
 _PATIENCE = 5  # epochs
 _FEWEST_STEPS = 1000  # in an epoch: one pass over a small table is too short to show progress
 
@@ -90,7 +91,7 @@ def _sweep(table: _Table, margins: Margins, state: _State) -> tuple[float, float
         _fetch_ahead(table, margins, state, place)
         row = order[place]
         residual = margins.target[row] - dot(table.rows, row, weights) - intercept
-        old, stiffness = duals[row], table.norms[row] + table.bias + 1e-100
+        old, stiffness = duals[row], (table.norms[row] + table.bias) / _OVERSHOOT + 1e-100
         new = best_dual(margins, row, residual, old, stiffness)
         loss += row_loss(margins, row, residual)
         gap += row_loss(margins, row, residual) - dual_value(margins, row, residual, old)
