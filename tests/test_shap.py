@@ -131,13 +131,15 @@ def test_a_deep_chain_of_different_columns_is_exact(n_levels):
         reaching = kept ** np.arange(n_levels + 1)
         weights, values = (-np.diff(reaching, append=0)).astype(np.float32), np.eye(n_levels + 1)[:, -1:].copy()
         starts, none = np.array([0, n_levels]), np.zeros(1, np.int64)
-        tree = Ensemble(np.zeros(1), starts, none, splits, np.empty(0, np.int32), values, weights, none, np.empty(0, "u1"))
+        tree = Ensemble(
+            np.zeros(1), starts, none, splits, np.empty(0, np.int32), values, weights, none, np.empty(0, "u1")
+        )
         rows = np.ones((1, n_levels, LANES))
         rows[0, :, 1:] = np.where(np.arange(n_levels)[:, None] < np.linspace(1, n_levels, LANES - 1), -1, 1)
         out = np.zeros(rows.shape)
         mean = add_shap_values(Game(tree, np.arange(n_levels, dtype=np.int32), False), 0, rows, 1, out)
         assert_allclose(out[0, :, 0], (1 - mean) / n_levels, rtol=1e-5)  # the weights are float32
-        assert_allclose(out[0].sum(axis=0), np.eye(LANES)[0] - mean, rtol=1e-11)
+        assert_allclose(out[0].sum(axis=0), np.eye(LANES)[0] - mean, rtol=0, atol=1e-12)
 
 
 @pytest.mark.parametrize("is_sparse", [False, True])
