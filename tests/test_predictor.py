@@ -46,7 +46,7 @@ def follow(ensemble, row):
     for tree, (start, output) in enumerate(zip(ensemble.tree_starts, ensemble.tree_outputs, strict=False)):
         node = 0 if ensemble.tree_starts[tree + 1] > start else ~0
         while node >= 0:
-            threshold, feature, left, right, kind = ensemble.splits[start + node].item()
+            threshold, left, right, feature, kind = ensemble.splits[start + node].item()
             if kind == BY_SET:
                 bits = ensemble.set_bytes[slice(*ensemble.set_starts[int(threshold) :][:2])]
                 bits = np.unpackbits(bits, bitorder="little")

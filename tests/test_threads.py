@@ -63,7 +63,7 @@ def test_several_python_threads_fit_and_predict_at_once():
         assert_array_equal(list(pool.map(job, range(4))), [job(column) for column in range(4)])
 
 
-MODELS = ["GradientBoostingRegressor(10, n_jobs=2)"]
+MODELS = ["GradientBoostingRegressor(10, n_jobs=2)", "RandomForestRegressor(2, n_jobs=2)"]
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -80,7 +80,10 @@ def test_a_forked_child_gets_the_same_predictions(model):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
-@pytest.mark.parametrize("model", ["GradientBoostingRegressor(10**6, early_stopping=False, n_jobs=2)"])
+@pytest.mark.parametrize(
+    "model",
+    ["GradientBoostingRegressor(10**6, early_stopping=False, n_jobs=2)", "RandomForestRegressor(10**6, max_depth=4)"],
+)
 def test_ctrl_c_ends_a_fit_and_its_threads(model):
     done = run_python(f"""
         import os, signal, threading, numpy as np, keyaki as ky

@@ -11,8 +11,8 @@ import numpy as np
 from keyaki._native.compile import inlined, inner
 from keyaki._native.memory import aligned_zeros, round_up
 from keyaki._native.scalar import count_bits
-from keyaki._native.vector import full, lane_numbers, load, repeat_last, running_total, store, where
-from keyaki.cart.node import LANES, Node, Planes, Rules, has_class_planes
+from keyaki._native.vector import Vector, full, lane_numbers, load, repeat_last, running_total, store, where
+from keyaki.cart.node import LANES, MOST_ROWS_TO_PAIR, Node, Planes, Rules, has_class_planes
 
 NO_CUT = 2**31 - 1
 _SPREAD = 8
@@ -27,8 +27,8 @@ class Cuts(NamedTuple):
 
 
 def new_cuts(n_rows: int, n_keys: int, n_planes: int, most_cuts: int) -> Cuts:
-    length = round_up(2 * n_rows + 4 * LANES, LANES)
-    n_cuts = min(length, round_up(most_cuts + 4 * LANES, LANES))
+    length = round_up(max(2 * n_rows + 4 * LANES, MOST_ROWS_TO_PAIR * LANES), LANES)
+    n_cuts = min(length, round_up(max(most_cuts + 4 * LANES, MOST_ROWS_TO_PAIR * LANES), LANES))
     return Cuts(
         aligned_zeros(length, np.int32),
         aligned_zeros(length, np.uint32),
@@ -125,14 +125,22 @@ def sum_cells(node: Node, planes: Planes, rules: Rules, n_cuts: int, cuts: Cuts)
 
 
 @inlined
-def sum_pairs(keys: np.ndarray, node: Node, planes: Planes, rules: Rules, n_cuts: int, cuts: Cuts) -> None:
-    """Set the left sums of the cuts in `cuts.keys` by comparing each with every row."""
+def _keys_of_row(keys: np.ndarray, is_abreast: bool, row: int) -> Vector:
+    return load(keys, row * LANES, LANES) if is_abreast else full(LANES, keys[row], np.int32)
+
+
+@inlined
+def sum_pairs(
+    keys: np.ndarray, is_abreast: bool, node: Node, planes: Planes, rules: Rules, n_cuts: int, cuts: Cuts
+) -> None:
+    """Set the left sums of the cuts in `cuts.keys` by comparing each with every row. Abreast, a row has LANES keys."""
     for i in range(0, n_cuts, LANES):
         own = load(cuts.keys, i, LANES)
         weights = deviations = full(LANES, 0.0, np.float64)
         for row in range(node.n_rows):
-            weights = where(own >= keys[row], weights + planes.amounts[0, row], weights)
-            deviations = where(own >= keys[row], deviations + planes.amounts[1, row], deviations)
+            is_left = own >= _keys_of_row(keys, is_abreast, row)
+            weights = where(is_left, weights + planes.amounts[0, row], weights)
+            deviations = where(is_left, deviations + planes.amounts[1, row], deviations)
         store(cuts.sums, i, weights)
         store(cuts.sums, n_cuts + i, deviations)
         if has_class_planes(rules):
@@ -140,10 +148,10 @@ def sum_pairs(keys: np.ndarray, node: Node, planes: Planes, rules: Rules, n_cuts
                 store(cuts.sums, plane * n_cuts + i, full(LANES, 0.0, np.float64))
             for row in range(node.n_rows):
                 place = planes.plane_of_row[row] * n_cuts + i
-                sums = load(cuts.sums, place, LANES)
-                store(cuts.sums, place, where(own >= keys[row], sums + planes.amounts[0, row], sums))
+                sums, is_left = load(cuts.sums, place, LANES), own >= _keys_of_row(keys, is_abreast, row)
+                store(cuts.sums, place, where(is_left, sums + planes.amounts[0, row], sums))
         if rules.least_rows > 1:
             counts = full(LANES, 0, np.int32)
-            for key in keys[: node.n_rows]:
-                counts = where(own >= key, counts + 1, counts)
+            for row in range(node.n_rows):
+                counts = where(own >= _keys_of_row(keys, is_abreast, row), counts + 1, counts)
             store(cuts.sums, node.n_planes * n_cuts + i, counts)

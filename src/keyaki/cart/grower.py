@@ -6,6 +6,7 @@ import numpy as np
 
 from keyaki._native.memory import aligned_zeros, round_up
 from keyaki._native.team import Member, is_cancelled
+from keyaki.cart.abreast import new_abreast
 from keyaki.cart.criteria import Medians
 from keyaki.cart.cuts import new_cuts
 from keyaki.cart.growth import TASK, Output, grow
@@ -51,7 +52,7 @@ class Grower:
 
     def grow(self, weight: np.ndarray, seed: int, usable: np.ndarray | None = None) -> Tree:
         """A tree on the rows whose weight is above zero, and on all the plot's usable features or these."""
-        plot, rows = self._plot, np.flatnonzero(weight)
+        plot, rows = self._plot, (weight > 0).nonzero()[0]
         if not len(rows):
             raise ValueError("A tree drew only rows whose class_weight is zero. Drop those rows instead.")
         usable, weights = plot.usable if usable is None else usable, weight[rows]
@@ -86,7 +87,7 @@ class Grower:
     def leaves(self) -> np.ndarray:
         """Each row's leaf in the latest tree; -1 for rows of weight zero."""
         slices = self._out.leaf_slices[: len(self._leaf_numbers)]
-        order, leaves = np.argsort(slices[:, 0]), np.full(len(self._targets), -1)
+        order, leaves = slices[:, 0].argsort(), np.full(len(self._targets), -1)
         leaves[self._sample.rows[: slices[:, 1].sum()]] = np.repeat(self._leaf_numbers[order], slices[order, 1])
         return leaves
 
@@ -116,7 +117,7 @@ class Grower:
             splits=out.splits[:n_splits].view(np.uint8).copy().view(SPLIT),  # NumPy copies records field by field
             leaf_entries=out.leaf_entries[: n_leaves if n_classes else 0].copy(),
             leaf_values=out.leaf_values[:n_values] * self._target_unit,
-            leaf_weights=(out.leaf_weights[:n_leaves] * np.clip(weight_unit, 1e-25, 1e25)).astype(np.float32),
+            leaf_weights=(out.leaf_weights[:n_leaves] * min(max(weight_unit, 1e-25), 1e25)).astype(np.float32),
             set_starts=out.set_starts[: n_sets + 1].copy(),
             set_bytes=out.set_bytes[: out.set_starts[n_sets]].copy(),
         )
@@ -137,7 +138,7 @@ def _new_scratch(plot: Plot, length: int, needs_medians: bool) -> Scratch:
     links = np.zeros(len(cuts.gains) * needs_medians, np.int32), np.zeros(n, np.int32)
     medians = Medians(target_ranks, np.zeros(n, np.uint32), np.zeros(n), np.zeros((n + 1, 2)), *links)
     ranks, keys = aligned_zeros(length, np.int32), aligned_zeros(length, np.int32)
-    return Scratch(np.empty(0, np.int32), ranks, keys, planes, cuts, new_levels(most_levels), medians)
+    return Scratch(np.empty(0, np.int32), ranks, keys, planes, cuts, new_levels(most_levels), medians, new_abreast())
 
 
 def _new_output(n_rows: int, n_classes: int, n_set_bytes: int) -> Output:

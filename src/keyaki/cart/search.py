@@ -8,6 +8,7 @@ from keyaki._native.compile import inlined, inner
 from keyaki._native.draws import mix, uniform
 from keyaki._native.scalar import widen
 from keyaki._native.vector import count_true, full, largest, load, maximum, minimum, smallest, store, where
+from keyaki.cart.abreast import Abreast, draw_cut, goes_abreast, search_abreast, seat
 from keyaki.cart.criteria import Medians, absolute_gains, score_cuts
 from keyaki.cart.cuts import NO_CUT, Cuts, cut_at_every_key, cut_evenly, cut_once, padded, sum_cells, sum_pairs
 from keyaki.cart.levels import Levels, order_levels
@@ -36,6 +37,7 @@ class Scratch(NamedTuple):
     cuts: Cuts
     levels: Levels
     medians: Medians
+    abreast: Abreast
 
 
 class Choice(NamedTuple):
@@ -85,7 +87,7 @@ def _score_keys(low: int, high: int, seed: int, node: Node, rules: Rules, scratc
     keys, planes, cuts, n_rows = scratch.keys, scratch.planes, scratch.cuts, node.n_rows
     in_pairs = n_rows <= MOST_ROWS_TO_PAIR and rules.criterion != ABSOLUTE
     if rules.most_cuts == ONE_CUT:
-        n_cuts = cut_once(keys, n_rows, low + int(uniform(seed, -1) * (high - low)), cuts)
+        n_cuts = cut_once(keys, n_rows, draw_cut(low, high, seed), cuts)
     elif in_pairs:
         n_cuts = padded(n_rows)
         for i in range(0, n_rows, LANES):
@@ -95,7 +97,7 @@ def _score_keys(low: int, high: int, seed: int, node: Node, rules: Rules, scratc
     else:
         n_cuts = cut_at_every_key(keys, n_rows, low, high, cuts)
     if in_pairs:
-        sum_pairs(keys, node, planes, rules, n_cuts, cuts)
+        sum_pairs(keys, False, node, planes, rules, n_cuts, cuts)
     else:
         sum_cells(node, planes, rules, n_cuts, cuts)
     if rules.criterion == ABSOLUTE:
@@ -133,10 +135,18 @@ def find_split(
     features, rows = scratch.features, sample.rows[node.start : node.start + node.n_rows]
     best, tie = Choice(-1.0, -1, 0, 0), _TIE * node.impurity
     n_drawn, n_passed_over, stop = 0, 0, len(features)  # features[n_constant:stop] are yet to be drawn
-    n_known = n_constant
+    n_known, n_seated, is_small = n_constant, 0, goes_abreast(node, rules)
     if rules.criterion == ABSOLUTE:
         _place_targets(sample, node, scratch.keys, scratch.cuts, scratch.medians)
-    while n_constant < stop and (n_drawn < rules.n_candidates or stop == len(features)):
+    while best.gain < node.impurity - tie:
+        is_done = n_constant == stop or (n_drawn >= rules.n_candidates and stop < len(features))
+        if n_seated == LANES or (n_seated and is_done):
+            gain, feature, key = search_abreast(
+                n_seated, tie, node, scratch.planes, rules, scratch.cuts, scratch.abreast
+            )
+            best, n_seated = Choice(gain, feature, 0, key) if gain > best.gain + tie else best, 0
+        if is_done:
+            break
         n_drawn += 1
         place = n_constant + int(uniform(seed, n_drawn) * (stop - n_constant + n_known - n_passed_over))
         if place >= stop:  # one of those known to be constant before this node
@@ -144,8 +154,12 @@ def find_split(
             continue
         feature, order, n_orders, varies = widen(features[place]), 0, 1, False
         read_ranks(table, feature, rows, scratch.ranks)
+        feature_seed = mix(seed, ~feature)
+        if is_small and not table.columns[feature].n_levels:
+            low, high = seat(feature, scratch.ranks[: node.n_rows], feature_seed, n_seated, rules, scratch.abreast)
+            if low:  # none is missing
+                n_seated, n_orders, varies = n_seated + (low < high), 0, low < high
         while order < n_orders:
-            feature_seed = mix(seed, ~feature)
             low, high, n_orders = make_keys(table, feature, order, feature_seed, node, rules, scratch)
             if low < high:
                 gain, n_cuts = _score_keys(low, high, feature_seed, node, rules, scratch)
@@ -156,6 +170,4 @@ def find_split(
         other = stop - 1 if varies else n_constant
         features[place], features[other] = features[other], feature
         stop, n_constant = stop - varies, n_constant + (not varies)
-        if best.gain >= node.impurity - tie:
-            break
     return best, n_constant

@@ -14,7 +14,7 @@ from keyaki._parameters import check_parameters
 from keyaki.base import Estimator, TrainingData
 from keyaki.cart.estimators import DecisionTreeClassifier, DecisionTreeRegressor
 from keyaki.cart.plot import SOME_LEVELS, Plot
-from keyaki.cart.tree import Tree, feature_gains
+from keyaki.cart.tree import Tree
 from keyaki.losses import LANES
 from keyaki.reading.legend import survey
 from keyaki.store.checks import array_part, require
@@ -37,13 +37,11 @@ class Grove(NamedTuple):
     @classmethod
     def of(cls, trees: Sequence[Tree], plot: Plot) -> Self:
         joined, n_columns = join([tree.ensemble for tree in trees]), plot.encoder.schema.n_columns
-        sources, rows = plot.encoder.sources, []
-        for tree in trees:
-            gains = np.bincount(sources, feature_gains(tree, len(sources)), n_columns)
-            rows.append((np.flatnonzero(gains), gains[gains > 0] / gains.sum()))
-        columns, shares = map(np.concatenate, zip(*rows, strict=True))
-        starts = np.cumsum([0, *(len(used) for used, _ in rows)])
-        return cls(joined, sparse.csr_array((shares, columns, starts), (len(trees), n_columns)), survey(plot.ranks))
+        gains, owners = np.concatenate([tree.gains for tree in trees]), np.arange(len(trees))
+        owners = owners.repeat(np.diff(joined.tree_starts))
+        shares = gains / np.where(gains > 0, np.bincount(owners, gains)[owners], 1.0)
+        places = owners, plot.encoder.sources[joined.splits["feature"]]
+        return cls(joined, sparse.csr_array((shares, places), (len(trees), n_columns)), survey(plot.ranks))
 
 
 class Outsider(NamedTuple):

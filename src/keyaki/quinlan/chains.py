@@ -29,11 +29,11 @@ def to_ensemble(nodes: list[Node], n_features: int) -> tuple[Ensemble, np.ndarra
         for link, left in enumerate(lefts):
             right = last if link + 1 == len(lefts) else len(splits) + 1
             if node.levels:
-                splits.append((sets.setdefault(node.levels[link], len(sets)), node.feature, left, right, BY_SET))
+                splits.append((sets.setdefault(node.levels[link], len(sets)), left, right, node.feature, BY_SET))
             else:
                 left_weight, right_weight = (nodes[child].amounts.sum() for child in node.children)
                 kind = MISSING_RIGHT if node.threshold == np.inf or right_weight >= left_weight else MISSING_LEFT
-                splits.append((node.threshold, node.feature, left, right, kind))
+                splits.append((node.threshold, left, right, node.feature, kind))
 
     bits = np.array(list(sets), np.int64) + 1
     set_starts = np.append(0, np.cumsum(bits // 8 + 1))

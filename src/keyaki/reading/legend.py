@@ -18,15 +18,17 @@ _SECONDS_IN_A_DAY = 86400
 
 def survey(ranks: Ranks) -> np.ndarray:
     """(3, n_features): the least STEP between two values, whether any is missing, and whether all are 0 or 1."""
-    n_features, values = len(ranks.columns), ranks.values
-    owners = np.searchsorted(ranks.columns["first_value"], np.arange(len(values))) - 1
-    facts = np.ones((3, n_features))
-    facts[STEP] = np.inf
+    starts, n_values = ranks.columns["first_value"] + 1, len(ranks.values)
+    stops = np.append(starts[1:], n_values)
+    steps = np.full(n_values + 2, np.inf)  # from each value to the next of its feature
     with np.errstate(over="ignore", invalid="ignore"):
-        np.fmin.at(facts[STEP], owners[1:], np.where(owners[1:] == owners[:-1], np.diff(values), np.inf))
-    facts[HAS_GAPS] = ranks.columns["has_missing"]
-    facts[IS_FLAG, owners[(values > 0) & (values != 1) | (values < 0)]] = 0
-    return facts
+        np.subtract(ranks.values[1:], ranks.values[:-1], out=steps[: max(0, n_values - 1)])
+    steps[stops - 1] = np.inf
+    least_steps = np.fmin(np.where(starts < stops, np.fmin.reduceat(steps, starts), np.inf), np.inf)
+    places = starts + np.arange(3)[:, None]  # values are distinct, so three tell a flag from anything else
+    first_three = np.where(places < stops, ranks.values.take(places, mode="clip") if n_values else 0, 0)
+    is_flag = (np.isin(first_three, (0, 1)) | np.isnan(first_three)).all(axis=0)
+    return np.array([least_steps, ranks.columns["has_missing"], is_flag])
 
 
 def printable(text: object) -> str:

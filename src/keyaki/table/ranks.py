@@ -46,15 +46,34 @@ def rank_table(features: Features, n_levels: dict[int, int], weight: np.ndarray,
 
 
 @kernel
-def _rank_sorted(values: np.ndarray, order: np.ndarray, distinct: np.ndarray, out: np.ndarray) -> int:
-    """Write each value's rank to `out`, and each rank's value to `distinct`. Returns the highest rank."""
-    rank, distinct[0] = 0, np.nan
-    for row in order:
-        is_present = not np.isnan(values[row])
-        if is_present and values[row] != distinct[rank]:
-            rank += 1
-            distinct[rank] = values[row]
-        out[row] = rank * is_present
+def _make_sort_keys(bits: np.ndarray, row_mask: int, out: np.ndarray) -> None:
+    """Integers in the order of the floats with these bits, with the row's number in place of the lowest."""
+    for row in range(len(bits)):
+        out[row] = (bits[row] ^ (bits[row] >> 63 & 2**63 - 1)) & ~row_mask | row
+
+
+def _sort_with_rows(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The values in order, with NaN at either end, and their rows. Several times quicker than `argsort`."""
+    rows, row_mask = np.empty(len(values), np.int64), 2 ** len(values).bit_length() - 1
+    _make_sort_keys(values.view(np.int64), row_mask, rows)
+    rows.sort()
+    rows &= row_mask
+    ordered = values.take(rows)
+    if (ordered[1:] < ordered[:-1]).any():  # some differ only in their lowest bits
+        order = ordered.argsort(kind="stable")  # which is quick on what is nearly sorted
+        return ordered[order], rows[order]
+    return ordered, rows
+
+
+@kernel
+def _rank_sorted(ordered: np.ndarray, rows: np.ndarray, distinct: np.ndarray, out: np.ndarray) -> int:
+    """Write each row's rank to `out`, and each rank's value to `distinct`. Returns the highest rank."""
+    rank, last, distinct[0] = 0, np.nan, np.nan
+    for place, value in enumerate(ordered):
+        is_present = value == value
+        distinct[rank + 1] = value
+        rank, last = rank + (is_present & (value != last)), value
+        out[np.uint64(rows[place])] = rank * is_present
     return rank
 
 
@@ -71,7 +90,7 @@ def _rank_dense(features: DenseFeatures, unused: np.ndarray, columns: np.ndarray
             by_column[feature] = np.nan_to_num(values + 1)
         else:
             found = np.empty(n_rows + 1)
-            distinct[feature] = found[: _rank_sorted(values, values.argsort(), found, by_column[feature]) + 1].copy()
+            distinct[feature] = found[: _rank_sorted(*_sort_with_rows(values), found, by_column[feature]) + 1].copy()
 
     for_each(range(n_features), rank_column, thread_count(n_jobs, n_rows / 5000))
     columns["first_value"][1:] = np.cumsum(list(map(len, distinct[:-1])))

@@ -11,9 +11,9 @@ from keyaki.store.container import Parts
 SPLIT = np.dtype(
     [
         ("threshold", np.float64),
-        ("feature", np.int32),
-        ("left", np.int32),
+        ("left", np.int32),  # the walk copies these first three in one piece
         ("right", np.int32),
+        ("feature", np.int32),
         ("kind", np.uint8),
     ]
 )

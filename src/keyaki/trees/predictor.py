@@ -15,10 +15,9 @@ from keyaki.table.grid import bin_rows
 from keyaki.trees.ensemble import Ensemble, select_trees, sum_below
 from keyaki.trees.sieve import ROWS, Sieve, new_sieve_scratch, sift
 from keyaki.trees.sieve_making import make_sieve
-from keyaki.trees.walk import walk_few, walk_many, walk_shared
+from keyaki.trees.walk import new_walkers, walk_few, walk_many, walk_shared
 
 FEW_ROWS = 8
-_ROWS_IN_STEP = 128
 _BATCH_BYTES, _BATCH_NANOSECONDS = 2**22, 1e8
 _NANOSECONDS_PER_THREAD = 3e5  # work that repays starting one
 
@@ -100,7 +99,7 @@ class Predictor:
             values = copy_rows(features, columns, np.arange(rows.start, rows.stop) if chosen is None else chosen[rows])
             nodes = np.empty((n_kept, len(values)), np.int32)
             is_plain = not len(ensemble.set_bytes) and not np.isnan(values).any()
-            walk_many(ensemble, values, is_plain, np.empty(_ROWS_IN_STEP, np.uint32), nodes, raw)
+            walk_many(ensemble, values, is_plain, new_walkers(), nodes, raw)
             deliver(rows, raw, nodes)
 
         row_bytes, row_time = 8 * len(columns) + 12 * n_kept, len(columns) + 15 * len(ensemble.tree_outputs)

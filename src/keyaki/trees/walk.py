@@ -3,13 +3,35 @@
 `values` is (n_rows, n_features) float64, and `raw` is (n_outputs, n_rows or more).
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from keyaki._native.compile import inlined, inner, kernel
-from keyaki._native.scalar import pick
-from keyaki.trees.ensemble import BY_SET, MISSING_RIGHT, Ensemble
+from keyaki._native.halves import unzip
+from keyaki._native.memory import aligned_zeros, read_at
+from keyaki._native.scalar import pick, widen
+from keyaki._native.vector import compress, count_true, full, lane_numbers, load, load_strided, store, view, where
+from keyaki.trees.ensemble import BY_SET, MISSING_RIGHT, SPLIT, Ensemble
+
+_ROWS_IN_STEP, _LANES = 512, 16
+_SPLIT_SIZE, _FEATURE_OFFSET = SPLIT.itemsize, 16
+
+
+class Walkers(NamedTuple):
+    """Scratch for the rows that go down a tree in step: the first four for those still walking."""
+
+    rows: np.ndarray  # int32
+    nodes: np.ndarray  # int32
+    values: np.ndarray  # float64: each row's value of its node's feature
+    forks: np.ndarray  # float64, two for each row: its node's threshold, then the bytes of its children
+    arrivals: np.ndarray  # (2, n) int32: the rows that have reached a leaf, and their `~leaf`
+
+
+def new_walkers() -> Walkers:
+    n = _ROWS_IN_STEP + _LANES
+    rows, nodes, arrivals = aligned_zeros(n, np.int32), aligned_zeros(n, np.int32), aligned_zeros((2, n), np.int32)
+    return Walkers(rows, nodes, aligned_zeros(n, np.float64), aligned_zeros(2 * n, np.float64), arrivals)
 
 
 @inlined
@@ -49,44 +71,72 @@ def walk_few(ensemble: Ensemble, values: np.ndarray, raw: np.ndarray) -> None:
 
 
 @inlined
-def _step_down(
-    ensemble: Ensemble, splits: np.ndarray, values: np.ndarray, is_plain: bool, rows: np.ndarray, nodes: np.ndarray
-) -> int:
-    """Move each of `rows` to a child, and keep in `rows` those that have not reached a leaf. Returns their number."""
-    n_walking = np.uint64(0)
-    for i in range(len(rows)):
-        row = rows[i]
-        split = splits[np.uint32(nodes[row])]
-        value, left, right = values[row, np.uint32(split.feature)], split.left, split.right
-        is_right = value > split.threshold if is_plain else goes_right(ensemble, split, value)
-        nodes[row] = child = pick(is_right, right, left)
-        rows[n_walking] = row
-        n_walking += np.uint64(child >= 0)
-    return np.int64(n_walking)  # type: ignore[return-value]
+def _step_down(ensemble: Ensemble, splits: np.ndarray, values: np.ndarray, n_walking: int, walkers: Walkers) -> None:
+    for i in range(np.uint64(n_walking)):
+        split = splits[np.uint32(walkers.nodes[i])]
+        value, left, right = values[np.uint32(walkers.rows[i]), np.uint32(split.feature)], split.left, split.right
+        walkers.nodes[i] = pick(goes_right(ensemble, split, value), right, left)
+
+
+@inlined
+def _step_down_plainly(splits: np.ndarray, values: np.ndarray, n_walking: int, walkers: Walkers) -> None:
+    """Fetching comes apart from comparing, so that many rows wait for memory at once."""
+    for i in range(np.uint64(n_walking)):
+        address = widen(splits.ctypes.data) + widen(np.uint32(walkers.nodes[i])) * _SPLIT_SIZE
+        walkers.values[i] = values[np.uint32(walkers.rows[i]), read_at(address + _FEATURE_OFFSET, np.uint32)]
+        store(walkers.forks, i + i, load_strided(address, 8, 2, np.float64))
+    for i in range(0, n_walking, _LANES):
+        thresholds, children = unzip(load(walkers.forks, 2 * i, 32))
+        children = view(children, np.int64)
+        store(walkers.nodes, i, where(load(walkers.values, i, _LANES) > thresholds, children >> 32, children))
+
+
+@inlined
+def _retire(n_walking: int, n_arrived: int, walkers: Walkers) -> int:
+    """Move the rows that have reached a leaf to the arrivals. Returns how many still walk."""
+    n_kept = 0
+    for i in range(0, n_walking, _LANES):
+        rows, nodes = load(walkers.rows, i, _LANES), load(walkers.nodes, i, _LANES)
+        is_row = lane_numbers(rows) < n_walking - i
+        is_kept, has_arrived = is_row & (nodes >= 0), is_row & (nodes < 0)
+        store(walkers.rows, n_kept, compress(rows, is_kept))
+        store(walkers.nodes, n_kept, compress(nodes, is_kept))
+        store(walkers.arrivals, (0, n_arrived), compress(rows, has_arrived))
+        store(walkers.arrivals, (1, n_arrived), compress(nodes, has_arrived))
+        n_kept, n_arrived = n_kept + count_true(is_kept), n_arrived + count_true(has_arrived)
+    return n_kept
 
 
 @inner
 def _descend(
-    ensemble: Ensemble, tree: int, values: np.ndarray, is_plain: bool, rows: np.ndarray, nodes: np.ndarray
+    ensemble: Ensemble, tree: int, values: np.ndarray, is_plain: bool, walkers: Walkers, reached: np.ndarray
 ) -> None:
-    """Set `nodes` to each row's `~leaf`. Rows go down in step, so none waits for another's memory or branches."""
+    """Set `reached` to each row's `~leaf`. Rows go down in step, so none waits for another's memory or branches."""
     splits = ensemble.splits[ensemble.tree_starts[tree] : ensemble.tree_starts[tree + 1]]
-    for first in range(0, len(values), len(rows)):  # few enough rows for their values to stay in the cache
-        n_walking = min(len(rows), len(values) - first)
-        for i in range(n_walking):
-            rows[i], nodes[first + i] = first + i, 0 if len(splits) else ~0
-        while n_walking and len(splits):
+    if not len(splits):
+        reached[:] = ~0
+        return
+    zeros = full(_LANES, 0, np.int32)
+    for first in range(0, len(values), _ROWS_IN_STEP):
+        n_rows = n_walking = min(_ROWS_IN_STEP, len(values) - first)
+        for i in range(0, n_rows, _LANES):
+            store(walkers.rows, i, lane_numbers(zeros) + (first + i))
+            store(walkers.nodes, i, zeros)
+        while n_walking:
             if is_plain:
-                n_walking = _step_down(ensemble, splits, values, True, rows[:n_walking], nodes)
+                _step_down_plainly(splits, values, n_walking, walkers)
             else:
-                n_walking = _step_down(ensemble, splits, values, False, rows[:n_walking], nodes)
+                _step_down(ensemble, splits, values, n_walking, walkers)
+            n_walking = _retire(n_walking, n_rows - n_walking, walkers)
+        for i in range(n_rows):
+            reached[np.uint32(walkers.arrivals[0, i])] = walkers.arrivals[1, i]
 
 
 @kernel
 def walk_many(
-    ensemble: Ensemble, values: np.ndarray, is_plain: bool, rows: np.ndarray, nodes: np.ndarray, raw: np.ndarray
+    ensemble: Ensemble, values: np.ndarray, is_plain: bool, walkers: Walkers, nodes: np.ndarray, raw: np.ndarray
 ) -> None:
-    """`is_plain` promises no missing values and no sets. rows: uint32 scratch.
+    """`is_plain` promises no missing values and no sets.
 
     nodes: (1, n_rows) int32 scratch; or (n_trees, n_rows), to be left with each row's `~leaf` in each tree.
     """
@@ -94,7 +144,7 @@ def walk_many(
         raw[output, :] = score
     for tree, output in enumerate(ensemble.tree_outputs):
         reached, first_leaf = nodes[min(tree, len(nodes) - 1)], ensemble.tree_starts[tree] + tree
-        _descend(ensemble, tree, values, is_plain, rows, reached)
+        _descend(ensemble, tree, values, is_plain, walkers, reached)
         for row in range(len(values)):
             add_leaf(ensemble, first_leaf + ~reached[row], 1.0, output, row, raw)
 
