@@ -6,17 +6,28 @@ a time, so arrays of rows are padded to a multiple of that. A class is given by 
     SQUARED_ERROR   (raw - y)² / 2                   predicts raw
     BINARY_LOG      log(1 + exp(raw)) - y raw        predicts 1 / (1 + exp(∓raw))
     MULTICLASS_LOG  log(Σ exp(raw)) - raw[y]         predicts exp(raw) / Σ exp(raw)
+
+The rest take a parameter. With r = y - raw and m = exp(raw):
+
+    ABSOLUTE_ERROR  |r|                              predicts raw
+    QUANTILE, q     max(q r, (q - 1) r)              predicts raw
+    HUBER, d        r² / 2, or d (|r| - d / 2) beyond d
+    TWEEDIE, p      m²⁻ᵖ / (2 - p) - y m¹⁻ᵖ / (1 - p)  predicts m; Poisson's at p = 1, and the gamma's at p = 2
 """
+
+import math
+from typing import Literal
 
 import numpy as np
 
 from keyaki._native.compile import inlined, kernel
 from keyaki._native.maths import exp, log
-from keyaki._native.vector import Vector, absolute, full, load, maximum, store, where
+from keyaki._native.vector import Vector, absolute, full, load, maximum, minimum, store, where
 
-SQUARED_ERROR, BINARY_LOG, MULTICLASS_LOG = range(3)
+SQUARED_ERROR, BINARY_LOG, MULTICLASS_LOG, ABSOLUTE_ERROR, QUANTILE, HUBER, TWEEDIE = range(7)
 LANES = 16
 
+_SIDES: tuple[Literal["left"], Literal["right"]] = ("left", "right")
 _SMALLEST_CLASS_SHARE = 1e-15  # for a class whose rows all have weight zero
 
 
@@ -81,6 +92,52 @@ def differentiate(loss: int, raw: np.ndarray, target: np.ndarray, row: int, out:
         store(out, (1, output, 0), probability * (1.0 - probability))
         score = where(y == output, load(raw, (output, row), LANES), score)
     return peak - score + log(mass)
+
+
+@inlined
+def differentiate_regression(
+    loss: int, parameter: float, raw: np.ndarray, target: np.ndarray, row: int, out: np.ndarray
+) -> Vector:
+    """As `differentiate`, for the losses that take a parameter. Those with straight stretches report a curvature of 1."""
+    y, score = load(target, row, LANES), load(raw, (0, row), LANES)
+    residual, curvature = y - score, full(LANES, 1.0, np.float64)
+    if loss == TWEEDIE:
+        mean_part = exp(minimum((2 - parameter) * score, 700.0))
+        target_part = y * exp(minimum((1 - parameter) * score, 700.0))
+        gradient, curvature = mean_part - target_part, (2 - parameter) * mean_part + (parameter - 1) * target_part
+        value = score if parameter == 2 else mean_part / (2 - parameter)
+        value -= y * score if parameter == 1 else target_part / (1 - parameter)
+    elif loss == HUBER:
+        gradient = minimum(maximum(score - y, -parameter), parameter)
+        value = gradient * (score - y - 0.5 * gradient)
+    else:
+        above, below = (1.0, 1.0) if loss == ABSOLUTE_ERROR else (parameter, 1 - parameter)
+        gradient = where(residual > 0.0, -above * curvature, where(residual < 0.0, below * curvature, 0.0))
+        value = gradient * (score - y)
+    store(out, (0, 0, 0), gradient)
+    store(out, (1, 0, 0), curvature)
+    return value
+
+
+def least_tweedie_loss(y: np.ndarray, power: float) -> np.ndarray:
+    """Each row's loss if predicted exactly. The loss less this is half the deviance."""
+    if power == 1:
+        return y - y * np.log(np.where(y > 0, y, 1.0))
+    return np.log(y) + 1 if power == 2 else y ** (2 - power) / ((2 - power) * (1 - power))
+
+
+def weighted_quantile(values: np.ndarray, weight: np.ndarray | None, share: float) -> float:
+    """The constant with the least quantile loss, or the middle of the stretch that has it."""
+    if weight is None:
+        place = share * len(values)
+        below = max(math.ceil(place) - 1, 0)
+        ordered = np.partition(values, below)
+        is_tied = place == below + 1 < len(values)
+        return float(ordered[below] + ordered[below + 1 :].min()) / 2 if is_tied else float(ordered[below])
+    order = np.argsort(values, kind="stable")
+    amounts = np.cumsum(weight[order])
+    low, high = (np.searchsorted(amounts[:-1], share * amounts[-1], side) for side in _SIDES)
+    return float(values[order[low]] + values[order[high]]) / 2
 
 
 @kernel

@@ -5,10 +5,14 @@ from collections.abc import Callable
 import numpy as np
 
 from keyaki._native.team import Member, run_team
-from keyaki.boosting.gradients import DRAWN, VALIDATION, new_state
+from keyaki.boosting.goss import GradientSampler
+from keyaki.boosting.gradients import VALIDATION, new_state
 from keyaki.boosting.job import Job
+from keyaki.boosting.leaves import LineSearch, add_leaf_values, restore_order
+from keyaki.boosting.objectives import Layout
+from keyaki.boosting.ordered import SupportingModels
 from keyaki.boosting.rounds import Log, Task, run_rounds
-from keyaki.losses import best_constant
+from keyaki.table.target import Target
 from keyaki.trees.ensemble import Ensemble
 from keyaki.trees.grown import GrownTrees, compact, new_grown_trees, to_ensemble
 
@@ -16,31 +20,48 @@ _LEAVES_PER_BATCH = 2**19
 
 
 class Booster:
-    def __init__(self, job: Job, set_aside: np.ndarray | None = None) -> None:
-        """`set_aside` marks training rows that serve for validation instead."""
-        values, weight, n_classes = job.target
-        roles, row_weights = job.roles.copy(), job.problem.weight
-        if set_aside is not None:
-            roles[: len(set_aside)][set_aside] = VALIDATION
-            values, weight = values[~set_aside], None if weight is None else weight[~set_aside]
+    def __init__(self, job: Job, fold: np.ndarray | None = None) -> None:
+        """`fold` gives each row of the training table a role, so that some serve for validation or not at all."""
+        objective, settings, roles = job.objective, job.settings, job.roles.copy()
+        if fold is not None:
+            np.minimum(roles[: len(fold)], fold, out=roles[: len(fold)])
         self.job, self.n_rounds = job, 0
-        self._baseline = best_constant(job.problem.loss, values, weight, n_classes)
-        self._state = new_state(job.tables.bins, roles, self._baseline / job.target_unit)
+        self.baseline = _baseline(job, roles[job.tables.rows[0]] > VALIDATION)
+        keeps_leaves = objective.revalues_leaves or settings.ordered
+        self._state = state = new_state(roles, job.tables.bins.by_column.shape[2], self.baseline, keeps_leaves)
+        for rows, labels in zip(job.tables.rows, job.labels, strict=True):
+            if labels.offset is not None:
+                state.raw[:, rows] += labels.offset / objective.unit
+        self.validation_rows = np.flatnonzero(roles == VALIDATION)
         self._trees: list[GrownTrees] = []
-        # For training and for validation: the rows' weight, and their loss after 0, 1, 2... rounds.
-        masks = roles == DRAWN, roles == VALIDATION
-        self.amounts = [row_weights[mask].sum() if len(row_weights) else np.count_nonzero(mask) for mask in masks]
-        self.loss_sums = np.empty((0, 2))
+        layout = Layout(job.problem, state, job.tables.rows, [each.groups for each in job.labels], len(job.workspaces))
+        self.amounts = layout.amounts()
+        self.losses = np.empty((0, 2))  # the mean for training and for validation, after 0, 1, 2... rounds
+        if job.steps.is_given:
+            self._refresh = objective.start(layout)
+            self.losses = self._refresh()[None]
+        is_sampled = settings.sampling == "goss" and settings.subsample < 1
+        self._sampler = GradientSampler(layout, settings.subsample, job.steps.seed) if is_sampled else None
+        self._supports = SupportingModels(objective, layout, job.steps) if settings.ordered else None
+        self._line_search = LineSearch(objective, layout, settings.learning_rate) if objective.revalues_leaves else None
 
     def advance(self, n_rounds: int, report: Callable[[int], object]) -> None:
         """Run more rounds, calling `report` now and then with the number done in all."""
-        per_batch = max(1, _LEAVES_PER_BATCH // (self.job.n_outputs * self.job.limits.max_leaves))
+        n_outputs, max_leaves = self.job.objective.n_outputs, self.job.limits.max_leaves
+        per_batch = max(1, _LEAVES_PER_BATCH // (n_outputs * max_leaves))
         for start in range(0, n_rounds, per_batch):
-            self._run_batch(min(per_batch, n_rounds - start), report)
+            trees = new_grown_trees(min(per_batch, n_rounds - start) * n_outputs, max_leaves)
+            if self.job.steps.is_given:
+                firsts = range(0, len(trees.n_splits), n_outputs)
+                rounds = (GrownTrees(*(array[first : first + n_outputs] for array in trees)) for first in firsts)
+                self.losses = np.vstack([self.losses, *(self._step(each, report) for each in rounds)])
+            else:
+                self.losses = np.vstack([self.losses[:-1], self._run(trees, report) / self.amounts])
+            self._trees.append(compact(trees))
 
-    def _run_batch(self, n_rounds: int, report: Callable[[int], object]) -> None:
-        job = self.job
-        trees = new_grown_trees(n_rounds * job.n_outputs, job.limits.max_leaves)
+    def _run(self, trees: GrownTrees, report: Callable[[int], object]) -> np.ndarray:
+        """Fill `trees` in one call of the kernel. Returns its log's losses."""
+        job, n_rounds = self.job, len(trees.n_splits) // self.job.objective.n_outputs
         log = Log(self.n_rounds, trees, np.zeros((n_rounds + 1, 2)), np.zeros(1, np.int64))
 
         def work(member: Member) -> None:
@@ -49,11 +70,44 @@ class Booster:
             run_rounds(member, crew, task, self._state, job.workspaces[member.rank], log)
 
         run_team(len(job.workspaces), work, lambda: report(self.n_rounds + int(log.n_rounds_done[0])))
-        self._trees.append(compact(trees))
-        self.loss_sums = np.concatenate([self.loss_sums[:-1], log.losses])
         self.n_rounds += n_rounds
+        return log.losses
+
+    def _step(self, trees: GrownTrees, report: Callable[[int], object]) -> np.ndarray:
+        """One round, with the parts that the kernel leaves to its caller. Returns the mean losses after it."""
+        state, directions = self._state, self.job.tables.bins.columns["direction"]
+        if self._supports:
+            self._supports.lend_derivatives()
+        if self._sampler:
+            self._sampler.draw(self.job.steps.n_earlier_rounds + self.n_rounds)
+        self._run(trees, report)
+        if valuer := self._supports or self._line_search:
+            for output, n_splits in enumerate(trees.n_splits.tolist()):
+                valuer.revalue(output, values := trees.leaf_values[output, : n_splits + 1])
+                if directions.any():
+                    restore_order(trees, output, directions)
+                add_leaf_values(values, state.leaves[output], state.raw[output])
+        return self._refresh()
+
+    def validation_scores(self) -> np.ndarray:
+        """(n_outputs, n_validation_rows), in the objective's unit, offsets included."""
+        return self._state.raw.take(self.validation_rows, axis=1)
+
+    def validation_target(self) -> Target:
+        problem, rows = self.job.problem, self.validation_rows
+        return Target(problem.target[rows], problem.weight[rows] if len(problem.weight) else None)
 
     def ensemble(self) -> tuple[Ensemble, np.ndarray]:
         """All the trees so far, and the gain of each split."""
-        ensemble, gains = to_ensemble(self._trees, self.job.tables.grid, self._baseline)
-        return ensemble._replace(leaf_values=ensemble.leaf_values * self.job.target_unit), gains
+        unit = self.job.objective.unit
+        ensemble, gains = to_ensemble(self._trees, self.job.tables.grid, self.baseline * unit)
+        return ensemble._replace(leaf_values=ensemble.leaf_values * unit), gains
+
+
+def _baseline(job: Job, is_training: np.ndarray) -> np.ndarray:
+    ((values, weight, n_classes), offset, _), unit = job.labels[0], job.objective.unit
+    if job.steps.n_earlier_rounds:
+        return np.zeros(job.objective.n_outputs)
+    rows = slice(None) if is_training.all() else is_training
+    target = Target(values[rows] if n_classes else values[rows] / unit, None if weight is None else weight[rows], n_classes)
+    return job.objective.baseline(target, None if offset is None else offset[:, rows] / unit)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from keyaki import losses
-from keyaki._native.compile import inlined, inner
+from keyaki._native.compile import inlined, inner, kernel
 from keyaki._native.draws import uniform
 from keyaki._native.memory import aligned_zeros
 from keyaki._native.vector import (
@@ -22,7 +22,6 @@ from keyaki._native.vector import (
     where,
 )
 from keyaki.losses import LANES
-from keyaki.table.bins import Bins
 from keyaki.table.grid import BLOCK
 from keyaki.trees.units import CURVATURE, GRADIENT, Sums, choose_scale, pack
 
@@ -48,11 +47,11 @@ class State(NamedTuple):
     block_sizes: np.ndarray  # (2, n_outputs, n_blocks, 2) float64: total and largest weighted |derivative|
     drawn_rows: np.ndarray  # (n_chunks, chunk_length) uint16: the drawn rows, then the other live ones
     drawn_counts: np.ndarray  # (n_chunks, 2) int64: where those two lists end
+    leaves: np.ndarray  # (n_outputs, n_rows) int32: each row's leaf in the last round; or empty, see `run_rounds`
 
 
-def new_state(bins: Bins, roles: np.ndarray, baseline: np.ndarray) -> State:
-    n_chunks, _, length = bins.by_column.shape
-    n_rows, n_outputs = len(roles), len(baseline)
+def new_state(roles: np.ndarray, chunk_length: int, baseline: np.ndarray, keeps_leaves: bool) -> State:
+    n_rows, n_outputs, n_chunks = len(roles), len(baseline), len(roles) // chunk_length
     raw = aligned_zeros((n_outputs, n_rows), np.float64)
     raw[:] = baseline[:, None]
     return State(
@@ -61,24 +60,30 @@ def new_state(bins: Bins, roles: np.ndarray, baseline: np.ndarray) -> State:
         derivatives=aligned_zeros((2, n_outputs, n_rows), np.float32),
         block_losses=np.zeros((n_rows // BLOCK, 2)),
         block_sizes=np.zeros((2, n_outputs, n_rows // BLOCK, 2)),
-        drawn_rows=np.zeros((n_chunks, length), np.uint16),
+        drawn_rows=np.zeros((n_chunks, chunk_length), np.uint16),
         drawn_counts=np.zeros((n_chunks, 2), np.int64),
+        leaves=np.zeros((n_outputs, n_rows * keeps_leaves), np.int32),
     )
 
 
 @inlined
-def _weights(problem: Problem, row: int) -> Vector:
+def row_weights(problem: Problem, row: int) -> Vector:
     return load(problem.weight, row, LANES) if len(problem.weight) else full(LANES, 1.0, np.float64)
 
 
 @inner
-def measure_block(problem: Problem, block: int, scratch: np.ndarray, state: State) -> None:
-    """Update a block's derivatives, losses and sizes. scratch: (2, n_outputs, LANES) float64."""
-    rows = range(block * BLOCK, (block + 1) * BLOCK, LANES)
+def differentiate_block(problem: Problem, parameter: float | None, block: int, scratch: np.ndarray, state: State) -> None:
+    """Update a block's derivatives and losses. scratch: (2, n_outputs, LANES) float64.
+
+    Only one of the two kinds of loss is compiled, according to whether `parameter` is None.
+    """
     training_loss = validation_loss = full(LANES, 0.0, np.float64)
-    for row in rows:
-        roles = load(state.roles, row, LANES)
-        loss = losses.differentiate(problem.loss, state.raw, problem.target, row, scratch) * _weights(problem, row)
+    for row in range(block * BLOCK, (block + 1) * BLOCK, LANES):
+        if parameter is None:
+            loss = losses.differentiate(problem.loss, state.raw, problem.target, row, scratch)
+        else:
+            loss = losses.differentiate_regression(problem.loss, parameter, state.raw, problem.target, row, scratch)
+        roles, loss = load(state.roles, row, LANES), loss * row_weights(problem, row)
         training_loss += where(roles > VALIDATION, loss, 0.0)
         validation_loss += where(roles == VALIDATION, loss, 0.0)
         for output in range(len(state.raw)):
@@ -86,12 +91,25 @@ def measure_block(problem: Problem, block: int, scratch: np.ndarray, state: Stat
                 derivative = where(roles > VALIDATION, load(scratch, (order, output, 0), LANES), 0.0)
                 store(state.derivatives, (order, output, row), derivative)
     state.block_losses[block, 0], state.block_losses[block, 1] = total(training_loss), total(validation_loss)
+
+
+@kernel
+def differentiate_blocks(
+    problem: Problem, parameter: float | None, start: int, stop: int, scratch: np.ndarray, state: State
+) -> None:
+    for block in range(start, stop):
+        differentiate_block(problem, parameter, block, scratch, state)
+
+
+@inner
+def size_block(problem: Problem, block: int, state: State) -> None:
+    rows = range(block * BLOCK, (block + 1) * BLOCK, LANES)
     for output in range(len(state.raw)):
         for order in range(2):
             sums = peaks = full(LANES, 0.0, np.float64)
             for row in rows:
                 derivative = astype(load(state.derivatives, (order, output, row), LANES), np.float64)
-                size = absolute(derivative) * _weights(problem, row)
+                size = absolute(derivative) * row_weights(problem, row)
                 sums, peaks = sums + size, maximum(peaks, size)
             state.block_sizes[order, output, block, 0] = total(sums)
             state.block_sizes[order, output, block, 1] = largest(peaks)
@@ -99,11 +117,11 @@ def measure_block(problem: Problem, block: int, scratch: np.ndarray, state: Stat
 
 @inner
 def draw_rows(chunk: int, share: float, seed: int, state: State) -> None:
-    """Draw a share of the chunk's training rows, and list its rows for the root of each tree."""
+    """Draw a share of the chunk's training rows, and list its rows for the root of each tree. At 1, roles stay."""
     rows = state.drawn_rows[chunk]
     first_row = chunk * len(rows)
     roles = state.roles[first_row : first_row + len(rows)]
-    for row in range(len(roles)):
+    for row in range(len(roles) if share < 1 else 0):
         is_drawn = uniform(seed, first_row + row) < share
         roles[row] = UNDRAWN + is_drawn if roles[row] > VALIDATION else roles[row]
     n_listed = 0
@@ -132,7 +150,7 @@ def to_units(
     gradient_sum = curvature_sum = n_drawn = full(LANES, 0, np.int64)
     length = state.drawn_rows.shape[1]
     for row in range(chunk * length, (chunk + 1) * length, LANES):
-        weight = _weights(problem, row)
+        weight = row_weights(problem, row)
         gradient = astype(load(state.derivatives, (GRADIENT, output, row), LANES), np.float64) * scales[GRADIENT]
         curvature = astype(load(state.derivatives, (CURVATURE, output, row), LANES), np.float64) * scales[CURVATURE]
         # Every row keeps some curvature, so that no leaf is left with none.

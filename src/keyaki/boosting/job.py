@@ -1,43 +1,37 @@
 """A job: everything that stays fixed while one or more boosters train on a table."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from keyaki import losses
 from keyaki.boosting.gradients import DRAWN, IGNORED, VALIDATION, Problem
+from keyaki.boosting.objectives import Objective
 from keyaki.boosting.rounds import Steps, Workspace, new_workspaces
+from keyaki.boosting.settings import Constraints, Settings
 from keyaki.table.bins import BinnedTables
 from keyaki.table.target import Target
 from keyaki.trees.units import needs_wide
-from keyaki.trees.workspace import Limits
+from keyaki.trees.workspace import BEST_FIRST, DEPTH_FIRST, LEVEL_FIRST, SYMMETRIC, Limits
 
-# Newton's step is unbounded where a rare class has almost no curvature, and would overshoot further
-# each round. Under a log loss, no tree moves a score by more than this.
-_LONGEST_LOG_ODDS_STEP = 2.0
 _LEAST_CURVATURE = 1e-3
 _MOST_MEAN_REPEATS = 16
 _MOST_ROWS_FOR_ONE_MEMBER = 2**18
 
 
-class Settings(NamedTuple):
-    learning_rate: float
-    max_depth: int | None
-    max_leaf_nodes: int | None
-    min_samples_leaf: int
-    l2_regularization: float
-    subsample: float
-    max_features: float
-    seed: int
+class Labels(NamedTuple):
+    """What is known of a table's rows, besides their features."""
+
+    target: Target
+    offset: np.ndarray | None = None  # (n_outputs, n_rows): added to the raw scores
+    groups: np.ndarray | None = None  # (n_rows,) numbered from 0
 
 
 class Job(NamedTuple):
     tables: BinnedTables
-    target: Target  # of the training table
-    target_unit: float  # kernels see the target in this unit, so that its derivatives fit float32
-    n_outputs: int
+    labels: Sequence[Labels]  # of the training table, then of any validation table
+    objective: Objective
+    settings: Settings
     roles: np.ndarray
     problem: Problem
     limits: Limits
@@ -46,38 +40,58 @@ class Job(NamedTuple):
     workspaces: list[Workspace]  # one for each member of the team
 
 
-def make_job(tables: BinnedTables, targets: Sequence[Target], settings: Settings, n_members: int) -> Job:
-    values, weight, n_classes = targets[0]
-    loss = losses.log_loss_for(n_classes) if n_classes else losses.SQUARED_ERROR
-    n_outputs = n_classes if loss == losses.MULTICLASS_LOG else 1
-    if weight is not None:  # rows of weight zero may hold anything, so they are left out of every estimate
+def calls_for_wide_units(objective: Objective, target: Target) -> bool:
+    values, weight, _ = target
+    counted = slice(None) if weight is None else weight > 0  # rows of weight zero may hold anything
+    factors = np.broadcast_to(1.0, len(values)) if weight is None else weight[counted]
+    sizes = objective.gradient_sizes(target, counted)
+    return needs_wide(factors) or (sizes is not None and needs_wide(sizes if weight is None else sizes * factors))
+
+
+def make_job(
+    tables: BinnedTables,
+    labels: Sequence[Labels],
+    objective: Objective,
+    settings: Settings,
+    constraints: Constraints,
+    is_wide: bool,
+    n_members: int,
+    n_earlier_rounds: int,
+) -> Job:
+    """`constraints` are those of the binned columns."""
+    values, weight, _ = labels[0].target
+    if weight is not None:
         values, weight = values[weight > 0], weight[weight > 0]
-
-    is_wide, unit = needs_wide(np.broadcast_to(1.0, len(values)) if weight is None else weight), 1.0
-    if not n_classes:
-        distances = np.abs(values - np.median(values[:: max(1, len(values) // 1000)]))
-        unit = math.ldexp(1.0, math.frexp(distances.max())[1])
-        is_wide |= needs_wide(distances if weight is None else distances * weight)
-
-    roles, row_targets, row_weights = _lay_out_rows(tables, targets, unit)
+    roles, row_targets, row_weights = _lay_out_rows(tables, [each.target for each in labels], objective.unit)
     repeats = bool(weight is not None and weight.mean() <= _MOST_MEAN_REPEATS and not (weight % 1).any())
     n_rows = float(len(values) if weight is None or not repeats else weight.sum())
-    problem = Problem(loss, row_targets, row_weights, repeats, n_rows)
+    problem = Problem(objective.code, row_targets, row_weights, repeats, n_rows)
+    tables.bins.columns["direction"][:-1] = constraints.directions
+    lightest = objective.typical_curvature(values) * (1.0 if weight is None else min(1.0, float(weight.min())))
+    least_curvature = _LEAST_CURVATURE * lightest if settings.min_curvature_leaf is None else settings.min_curvature_leaf
+    is_goss = settings.sampling == "goss"
     steps = Steps(
         learning_rate=float(settings.learning_rate),
-        longest_step=_LONGEST_LOG_ODDS_STEP if n_classes else np.inf,
+        longest_step=objective.longest_step,
         l2=float(settings.l2_regularization),
-        least_curvature=_LEAST_CURVATURE * (1.0 if weight is None else min(1.0, float(weight.min()))),
+        least_curvature=float(least_curvature),
         least_rows=int(min(settings.min_samples_leaf, len(values))),
-        subsample=float(settings.subsample),
-        seed=int(settings.seed),
+        l1=float(settings.l1_regularization) / objective.unit,
+        least_gain=float(settings.min_split_gain) / objective.unit / objective.unit,
+        is_bounded=bool(settings.l1_regularization or constraints.directions.any()),
+        is_random=settings.splitter == "random",
+        subsample=1.0 if is_goss else float(settings.subsample),
+        seed=int(settings.random_state),
+        n_earlier_rounds=n_earlier_rounds,
+        is_given=bool(is_goss or settings.ordered or not objective.is_fused),
+        roles_change=bool(settings.subsample < 1),
     )
-    limits = _limits(settings, len(values), len(tables.grid.columns))
-    crew_size = _crew_size(n_members, n_outputs, tables.n_rows)
+    limits, groups = _limits(settings, len(values)), np.ascontiguousarray(np.packbits(constraints.groups, axis=1))
+    crew_size = _crew_size(n_members, objective.n_outputs, tables.n_rows)
     workspaces = []
     for _ in range(n_members // crew_size):
-        workspaces += new_workspaces(tables.bins, limits, is_wide, n_outputs, crew_size)
-    return Job(tables, targets[0], unit, n_outputs, roles, problem, limits, steps, crew_size, workspaces)
+        workspaces += new_workspaces(tables.bins, limits, groups, is_wide, objective.n_outputs, crew_size)
+    return Job(tables, labels, objective, settings, roles, problem, limits, steps, crew_size, workspaces)
 
 
 def _lay_out_rows(tables: BinnedTables, targets: Sequence[Target], unit: float) -> tuple[np.ndarray, ...]:
@@ -91,15 +105,17 @@ def _lay_out_rows(tables: BinnedTables, targets: Sequence[Target], unit: float) 
     return roles, values, weights
 
 
-def _limits(settings: Settings, n_rows: int, n_columns: int) -> Limits:
-    max_depth = int(settings.max_depth or 2**31)
+def _limits(settings: Settings, n_rows: int) -> Limits:
+    max_depth = min(int(settings.max_depth or 2**31), 2**31)
     leaves_at_depth = 2 ** min(max_depth, 31)
-    max_leaves = int(settings.max_leaf_nodes or leaves_at_depth)
+    max_leaves = min(int(settings.max_leaf_nodes or leaves_at_depth), leaves_at_depth)
+    order = {"leafwise": BEST_FIRST, "depthwise": LEVEL_FIRST, "symmetric": SYMMETRIC}[settings.growth]
     return Limits(
-        max_leaves=max(1, min(max_leaves, leaves_at_depth, n_rows // int(settings.min_samples_leaf))),
-        max_depth=min(max_depth, 2**31),
-        best_first=max_leaves < leaves_at_depth,
-        n_candidates=max(1, math.ceil(settings.max_features * n_columns)),
+        max_leaves=max(1, min(max_leaves, n_rows // int(settings.min_samples_leaf))),
+        max_depth=max_depth,
+        order=DEPTH_FIRST if order != SYMMETRIC and max_leaves == leaves_at_depth else order,
+        tree_share=float(settings.max_features_per_tree),
+        leaf_share=float(settings.max_features),
     )
 
 

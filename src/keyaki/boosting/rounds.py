@@ -8,16 +8,17 @@ from keyaki._native.compile import inlined, inner, kernel
 from keyaki._native.draws import mix
 from keyaki._native.memory import aligned_zeros
 from keyaki._native.team import Member, meet
-from keyaki.boosting.gradients import Problem, State, draw_rows, find_scale, measure_block, to_units
+from keyaki.boosting.gradients import Problem, State, differentiate_block, draw_rows, find_scale, size_block, to_units
 from keyaki.losses import LANES
 from keyaki.table.bins import Bins
 from keyaki.table.grid import BLOCK
 from keyaki.trees.grown import GrownTrees, record_tree
-from keyaki.trees.growth import chunks_to_divide, grow, own_chunks
+from keyaki.trees.growth import chunks_to_divide, grow, node, own_chunks
 from keyaki.trees.partition import ACTIVE, IDLE, Partition, leaf_slice
 from keyaki.trees.split import Rules
+from keyaki.trees.symmetric import grow_symmetric
 from keyaki.trees.units import CURVATURE, GRADIENT, Sums
-from keyaki.trees.workspace import Limits, Private, Shared, new_growth_space
+from keyaki.trees.workspace import SYMMETRIC, Limits, Private, Shared, new_growth_space
 
 
 class Steps(NamedTuple):
@@ -28,8 +29,15 @@ class Steps(NamedTuple):
     l2: float
     least_curvature: float
     least_rows: int
+    l1: float
+    least_gain: float
+    is_bounded: bool
+    is_random: bool
     subsample: float
     seed: int
+    n_earlier_rounds: int  # of a model that is being continued, whose draws are not to be repeated
+    is_given: bool  # the caller works out the derivatives, and runs one round at a time
+    roles_change: bool  # from round to round
 
 
 class Task(NamedTuple):
@@ -60,8 +68,10 @@ class Log(NamedTuple):
     n_rounds_done: np.ndarray  # (1,) int64, for showing progress
 
 
-def new_workspaces(bins: Bins, limits: Limits, is_wide: bool, n_outputs: int, crew_size: int) -> list[Workspace]:
-    shared, private = new_growth_space(bins, limits, is_wide, crew_size)
+def new_workspaces(
+    bins: Bins, limits: Limits, column_groups: np.ndarray, is_wide: bool, n_outputs: int, crew_size: int
+) -> list[Workspace]:
+    shared, private = new_growth_space(bins, limits, column_groups, is_wide, crew_size)
     root_sums = aligned_zeros((crew_size, 8), np.int64)
     return [
         Workspace(
@@ -96,6 +106,15 @@ def _add_to_scores(partition: Partition, chunk: int, leaf_values: np.ndarray, ra
 
 
 @inner
+def _note_leaves(partition: Partition, chunk: int, n_leaves: int, out: np.ndarray) -> None:
+    leaves = out[chunk * partition.rows.shape[1] :]
+    for segment in range(2):
+        for leaf in range(n_leaves):
+            for row in partition.rows[chunk][leaf_slice(partition, chunk, segment, leaf)]:
+                leaves[row] = leaf
+
+
+@inner
 def _sum_over_crew(root_sums: np.ndarray, plane: int) -> int:
     total = 0
     for rank in range(len(root_sums)):
@@ -122,19 +141,34 @@ def _add_tree(crew: Member, task: Task, state: State, space: Workspace, log: Log
         return False
 
     root = Sums(_sum_over_crew(sums, 0), _sum_over_crew(sums, 1), _sum_over_crew(sums, 2))
-    l2 = min(steps.l2 * curvature_scale, 1e30)  # within float32, and more than enough to stop any leaf
-    rules = Rules(l2, steps.least_curvature * curvature_scale, steps.least_rows)
-    seed = mix(steps.seed, ~(log.first_round * len(state.raw) + tree))  # negative, apart from the draws of rows
-    n_leaves = grow(crew, bins, root, limits, rules, seed, shared, space.own)
+    value_of_unit = curvature_scale / gradient_scale
+    rules = Rules(
+        min(steps.l2 * curvature_scale, 1e30),  # within float32, and more than enough to stop any leaf
+        steps.least_curvature * curvature_scale,
+        steps.least_rows,
+        min(steps.l1 * gradient_scale, 1e30),
+        min(steps.least_gain * gradient_scale / value_of_unit, 1e38),
+        steps.is_bounded,
+        steps.is_random,
+    )
+    n_earlier_trees = (steps.n_earlier_rounds + log.first_round) * len(state.raw)
+    seed = mix(steps.seed, ~(n_earlier_trees + tree))  # negative, apart from the draws of rows
+    if limits.order == SYMMETRIC:
+        n_leaves = grow_symmetric(crew, bins, root, limits, rules, seed, shared, space.own)
+    else:
+        n_leaves = grow(crew, bins, root, limits, rules, seed, shared, space.own)
     if n_leaves == 0 or (n_leaves == 1 and not meet(crew)):  # `sums` must not be reset while others read them
         return False
 
-    values, value_of_unit = space.leaf_values[:n_leaves], curvature_scale / gradient_scale
-    for number, leaf in enumerate(space.own.leaves[:n_leaves]):
-        newton_step = -leaf.gradient / max(leaf.curvature + rules.l2, 1.0) * value_of_unit
+    values = space.leaf_values[:n_leaves]
+    for number in range(n_leaves):
+        newton_step = node(space.own.leaves, number, rules).value * value_of_unit
         values[number] = min(max(steps.learning_rate * newton_step, -steps.longest_step), steps.longest_step)
     for chunk in chunks:
-        _add_to_scores(space.own.partition, chunk, values, state.raw[output])
+        if state.leaves.size:
+            _note_leaves(space.own.partition, chunk, n_leaves, state.leaves[output])
+        else:
+            _add_to_scores(space.own.partition, chunk, values, state.raw[output])
     if crew.rank == 0:
         record_tree(space.own, values, value_of_unit / gradient_scale, 1 / curvature_scale, tree, log.trees)
     return True
@@ -145,16 +179,21 @@ def run_rounds(member: Member, crew: Member, task: Task, state: State, space: Wo
     """Run as many rounds as `log` has room for, each adding a tree for every output.
 
     A tree is grown by a `crew`: either the whole team, or each member alone on a share of the outputs.
+    If `state.leaves` has room, it gets each row's leaf, and adding values to the scores is left to the caller.
     """
     n_outputs, (n_chunks, length) = len(state.raw), state.drawn_rows.shape
     for n_done in range(len(log.losses)):
         number = log.first_round + n_done
+        if task.steps.is_given and n_done:
+            return
         for chunk in own_chunks(member, n_chunks):
-            if n_done > 0 or number == 0:  # or else the last call left the measurements ready
+            if n_done > 0 or number == 0 or task.steps.is_given:  # or else the last call left the measurements ready
                 for block in range(chunk * length // BLOCK, (chunk + 1) * length // BLOCK):
-                    measure_block(task.problem, block, space.lanes, state)
-            if number == 0 or task.steps.subsample < 1:
-                draw_rows(chunk, task.steps.subsample, mix(task.steps.seed, number), state)
+                    if not task.steps.is_given:
+                        differentiate_block(task.problem, None, block, space.lanes, state)
+                    size_block(task.problem, block, state)
+            if number == 0 or task.steps.roles_change:
+                draw_rows(chunk, task.steps.subsample, mix(task.steps.seed, task.steps.n_earlier_rounds + number), state)
         if not meet(member):
             return
         if member.rank == 0:

@@ -26,6 +26,7 @@ BINNED_COLUMN = np.dtype(
         ("n_bins", np.int32),  # with the one for missing values
         ("zero_bin", np.uint8),
         ("is_category", np.bool_),
+        ("direction", np.int8),  # 1 if scores must not fall along it, -1 if they must not rise
     ],
     align=True,
 )

@@ -1,21 +1,38 @@
-"""Derived columns: features computed from one of the table's columns and placed after them all."""
+"""Derived columns: features computed from the table's own columns and placed after them all.
 
+Each kind has `sources`, the positions of the columns that it reads, and `compute`, which takes those columns.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from keyaki._native.draws import draw_for_rows
-from keyaki.table.features import DenseFeatures, Features
+from keyaki.table.features import DenseFeatures, Features, gather
 from keyaki.table.schema import CategoryType, Schema, TimeType
 from keyaki.table.target import Target
 
 CALENDAR_PARTS = ("month", "day", "weekday", "hour")
+OPERATORS = ("+", "*", "/")
 _N_FOLDS = 10
 _SECONDS_IN_A_DAY = 86400
 
 
+class _OfOneColumn:
+    source: int
+
+    @property
+    def sources(self) -> tuple[int, ...]:
+        return (self.source,)
+
+    def describe(self, names: Sequence[str]) -> str:
+        return f"{getattr(self, 'part', 'effect')}({names[self.source]})"
+
+
 @dataclass(frozen=True)
-class CalendarPart:
+class CalendarPart(_OfOneColumn):
     """The month, the day of the month or of the week, or the hour with its fraction. All count from 0."""
 
     source: int
@@ -37,7 +54,7 @@ class CalendarPart:
 
 
 @dataclass(frozen=True)
-class LevelStatistic:
+class LevelStatistic(_OfOneColumn):
     """How far a level's mean target, or its share of one class, lies from the overall one."""
 
     source: int
@@ -47,12 +64,62 @@ class LevelStatistic:
         return self.effects.take(_level_numbers(codes, len(self.effects) - 1))
 
 
-Derived = CalendarPart | LevelStatistic
+@dataclass(frozen=True)
+class CombinationStatistic:
+    """A number for each combination of the levels of one or more columns: its effect, as above, or its count.
+
+    A combination's key is its level numbers read as digits, each in its column's base. A column's base is its
+    number of levels plus one, and its last digit is for missing and unseen values. An unseen combination gives 0.
+    """
+
+    sources: tuple[int, ...]
+    bases: tuple[int, ...]
+    keys: np.ndarray  # int64, rising
+    values: np.ndarray  # float64, for each key
+    measure: str  # "effect" or "count"
+
+    def compute(self, *codes: np.ndarray) -> np.ndarray:
+        keys = combination_keys(codes, self.bases)
+        places = np.minimum(self.keys.searchsorted(keys), len(self.keys) - 1)
+        return np.where(self.keys.take(places) == keys, self.values.take(places), 0.0)
+
+    def describe(self, names: Sequence[str]) -> str:
+        return f"{self.measure}({', '.join(names[source] for source in self.sources)})"
 
 
-def extend(features: Features, derived: list[Derived]) -> Features:
+@dataclass(frozen=True)
+class Arithmetic:
+    """a + factor * b, a * b or a / b, in float64. Dividing by zero gives a missing value."""
+
+    sources: tuple[int, ...]
+    operator: str
+    factor: float = 1.0
+
+    def compute(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        b = b.astype(np.float64, copy=False)
+        with np.errstate(all="ignore"):
+            if self.operator == "/":
+                return np.where(b == 0, np.nan, a / b)
+            return a * b if self.operator == "*" else a + self.factor * b
+
+    def describe(self, names: Sequence[str]) -> str:
+        a, b = (names[source] for source in self.sources)
+        times = "" if abs(self.factor) == 1 else f"{abs(self.factor):.3g} * "
+        return f"{a} {'-' if self.factor < 0 else self.operator} {times}{b}"
+
+
+Derived = CalendarPart | LevelStatistic | CombinationStatistic | Arithmetic
+
+
+def extend(features: Features, derived: Sequence[Derived]) -> Features:
     """`features` with the derived columns after them."""
-    return _append(features, [column.compute(features.columns[column.source]) for column in derived])
+    if not derived:
+        return features
+    if isinstance(features, DenseFeatures):
+        return _append(features, [column.compute(*(features.columns[j] for j in column.sources)) for column in derived])
+    rows = np.arange(features.shape[0])
+    values = [column.compute(*gather(features, np.array(column.sources), rows)) for column in derived]
+    return sparse.hstack([features, sparse.csr_array(np.column_stack(values))], "csr")
 
 
 def _append(features: Features, columns: list[np.ndarray]) -> Features:
@@ -74,9 +141,9 @@ def learn_derived(
             learned += [(part, part.compute(column)) for part in parts]
         elif isinstance(kind, CategoryType) and len(kind.levels) > most_levels:
             levels = _level_numbers(column, len(kind.levels))
-            folds = (draw_for_rows(seed + source, len(column)) * _N_FOLDS).astype(np.intp)
-            for outcome in _outcomes(target):
-                effects, ordered = _level_effects(levels, len(kind.levels) + 1, folds, outcome, target.weight)
+            folds = ordered_folds(seed + source, len(column))
+            for outcome in outcomes(target):
+                effects, ordered = level_effects(levels, len(kind.levels) + 1, folds, outcome, target.weight)
                 learned.append((LevelStatistic(source, effects), ordered))
     return [column for column, _ in learned], _append(features, [values for _, values in learned])
 
@@ -85,13 +152,26 @@ def _level_numbers(codes: np.ndarray, n_levels: int) -> np.ndarray:
     return np.fmin(codes, n_levels).astype(np.intp)  # `fmin` puts `n_levels` in place of NaN
 
 
-def _outcomes(target: Target) -> list[np.ndarray]:
+def combination_keys(codes: Sequence[np.ndarray], bases: Sequence[int]) -> np.ndarray:
+    keys = np.zeros(len(codes[0]), np.int64)
+    for column, base in zip(codes, bases, strict=True):
+        keys = keys * base + _level_numbers(column, base - 1)
+    return keys
+
+
+def ordered_folds(seed: int, n_rows: int) -> np.ndarray:
+    """A random order, with ties, in which rows become known to one another."""
+    return (draw_for_rows(seed, n_rows) * _N_FOLDS).astype(np.intp)
+
+
+def outcomes(target: Target) -> list[np.ndarray]:
+    """What statistics are taken of."""
     if not target.n_classes:
         return [target.values]
     return [target.values == label for label in range(target.n_classes == 2, target.n_classes)]
 
 
-def _level_effects(
+def level_effects(
     levels: np.ndarray, n_levels: int, folds: np.ndarray, outcome: np.ndarray, weight: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each level's effect from all rows, and each row's from the folds before its own.

@@ -106,14 +106,20 @@ def column_edges(values: np.ndarray, weight: np.ndarray | None, zero_weight: flo
 def learn_grid(
     features: Features, n_levels: dict[int, int], weight: np.ndarray | None, max_bins: int, n_jobs: int | None
 ) -> Grid:
-    """Bins for every feature that can split rows. `n_levels` says which are categories: one bin a level."""
+    return make_grid(learn_edges(features, n_levels, weight, max_bins, n_jobs))
+
+
+def learn_edges(
+    features: Features, n_levels: dict[int, int], weight: np.ndarray | None, max_bins: int, n_jobs: int | None
+) -> dict[int, np.ndarray]:
+    """Edges for every feature that can split rows. `n_levels` says which are categories: one bin a level."""
     numeric = np.setdiff1d(np.arange(features.shape[1]), list(n_levels), assume_unique=True)
     if isinstance(features, DenseFeatures):
         edges = _dense_edges(features, numeric, weight, max_bins, n_jobs)
     else:
         edges = _sparse_edges(features, weight, max_bins)
     edges |= {feature: level_edges(count) for feature, count in n_levels.items() if 0 < count <= MOST_BINS}
-    return make_grid({feature: cuts for feature, cuts in sorted(edges.items()) if cuts is not None})
+    return {feature: cuts for feature, cuts in sorted(edges.items()) if cuts is not None}
 
 
 def level_edges(n_levels: int) -> np.ndarray:

@@ -8,7 +8,16 @@ import numpy as np
 
 from keyaki.store.checks import array_part, require
 from keyaki.store.container import Parts
-from keyaki.table.derived import CALENDAR_PARTS, CalendarPart, Derived, LevelStatistic, extend
+from keyaki.table.derived import (
+    CALENDAR_PARTS,
+    OPERATORS,
+    Arithmetic,
+    CalendarPart,
+    CombinationStatistic,
+    Derived,
+    LevelStatistic,
+    extend,
+)
 from keyaki.table.features import Features
 from keyaki.table.frames import as_table
 from keyaki.table.schema import CategoryType, NumberType, Schema, TimeType
@@ -20,6 +29,8 @@ _STORED: dict[str, Any] = {
     "category": CategoryType,
     "calendar": CalendarPart,
     "statistic": LevelStatistic,
+    "combination": CombinationStatistic,
+    "arithmetic": Arithmetic,
 }
 
 
@@ -42,10 +53,23 @@ class Encoder:
         return self.schema.n_columns + len(self.derived)
 
     @property
+    def feature_sources(self) -> list[tuple[int, ...]]:
+        """The user's columns that each feature comes from. Only boosting derives features from several."""
+        return [(j,) for j in range(self.schema.n_columns)] + [column.sources for column in self.derived]
+
+    @property
     def sources(self) -> np.ndarray:
-        """The user's column that each feature comes from."""
-        derived = np.array([column.source for column in self.derived], int)
+        """The first of each feature's `feature_sources`."""
+        derived = np.array([column.sources[0] for column in self.derived], int)
         return np.append(np.arange(self.schema.n_columns), derived)
+
+    def share_out(self, amounts: np.ndarray) -> np.ndarray:
+        """Amounts for features, along the last axis, as amounts for the user's columns. Sources get equal shares."""
+        shared = amounts[..., : self.schema.n_columns].astype(np.float64)
+        for feature, column in enumerate(self.derived, self.schema.n_columns):
+            for source in column.sources:
+                shared[..., source] += amounts[..., feature] / len(column.sources)
+        return shared
 
     def to_parts(self) -> Parts:
         return {
@@ -63,12 +87,7 @@ class Encoder:
         encoder = cls(schema, [_from_parts(column) for column in parts["derived"]])
         _check_schema(schema)
         for column in encoder.derived:
-            source = types[column.source]
-            if isinstance(column, CalendarPart):
-                require(isinstance(source, TimeType) and column.origin == source.origin)
-                require(column.part in CALENDAR_PARTS)
-            else:
-                array_part(column.effects, np.float64, len(source.levels) + 1)
+            _check_derived(column, schema)
         return encoder
 
 
@@ -94,3 +113,18 @@ def _check_schema(schema: Schema) -> None:
         else:
             require(isinstance(kind, NumberType | TimeType) and type(kind.origin) is int)
             require(abs(kind.origin) < (2**64 if isinstance(kind, NumberType) else 2**40))
+
+
+def _check_derived(column: Derived, schema: Schema) -> None:
+    require(all(type(source) is int and 0 <= source < schema.n_columns for source in column.sources))
+    kinds: list[Any] = [schema.types.get(source) for source in column.sources]
+    if isinstance(column, CalendarPart):
+        require(isinstance(kinds[0], TimeType) and column.origin == kinds[0].origin and column.part in CALENDAR_PARTS)
+    elif isinstance(column, LevelStatistic):
+        array_part(column.effects, np.float64, len(kinds[0].levels) + 1)
+    elif isinstance(column, CombinationStatistic):
+        require(len(kinds) > 0 and column.bases == tuple(len(kind.levels) + 1 for kind in kinds))
+        require(len(array_part(column.keys, np.int64, None)) > 0 and (np.diff(column.keys) > 0).all())
+        array_part(column.values, np.float64, len(column.keys))
+    else:
+        require(len(kinds) == 2 and column.operator in OPERATORS and type(column.factor) is float)

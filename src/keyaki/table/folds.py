@@ -24,3 +24,10 @@ def deal_folds(target: Target, n_folds: int, seed: int) -> np.ndarray:
     for fold in range(n_folds):
         folds[order[fold::n_folds]] = fold
     return folds
+
+
+def deal_groups(groups: np.ndarray, weight: np.ndarray | None, n_folds: int, seed: int) -> np.ndarray:
+    """As `deal_folds`, keeping together the rows that share a number in `groups`. A lone group gets `NO_FOLD`."""
+    amounts = np.bincount(groups, weight)
+    folds = deal_folds(Target(amounts, amounts * (np.count_nonzero(amounts) > 1)), n_folds, seed)[groups]
+    return folds if weight is None else np.where(weight > 0, folds, NO_FOLD)

@@ -17,13 +17,12 @@ from keyaki._native.compile import inlined, inner
 from keyaki._native.draws import mix
 from keyaki._native.team import Member, meet
 from keyaki.table.bins import Bins
+from keyaki.trees.candidates import draw_for_leaf, draw_for_tree, narrow
 from keyaki.trees.histogram import add_zeros, fill, reduce, subtract
-from keyaki.trees.partition import (
-    split_leaf,
-)
-from keyaki.trees.split import Rules, choose
+from keyaki.trees.partition import split_leaf
+from keyaki.trees.split import Node, Rules, choose, to_node
 from keyaki.trees.units import Sums
-from keyaki.trees.workspace import Limits, Private, Shared
+from keyaki.trees.workspace import DEPTH_FIRST, LEVEL_FIRST, Limits, Private, Shared
 
 _NO_SLOT = -1
 
@@ -41,7 +40,7 @@ def chunks_to_divide(member: Member, shared: Shared, own: Private) -> range:
 
 
 @inlined
-def _own_columns(member: Member, shared: Shared) -> range:
+def own_columns(member: Member, shared: Shared) -> range:
     return range(shared.column_starts[member.rank], shared.column_starts[member.rank + 1])
 
 
@@ -50,14 +49,9 @@ def _sums(leaves: np.ndarray, leaf: int) -> Sums:
     return Sums(leaves[leaf].gradient, leaves[leaf].curvature, leaves[leaf].n_rows)
 
 
-@inner
-def _draw_columns(seed: int, n_candidates: int, skipped: np.ndarray) -> None:
-    """Skip all but a random `n_candidates` of the columns (Floyd's algorithm)."""
-    if n_candidates < len(skipped):
-        skipped[:] = True
-        for last in range(len(skipped) - n_candidates, len(skipped)):
-            column = mix(seed, last) % (last + 1)
-            skipped[column if skipped[column] else last] = False
+@inlined
+def node(leaves: np.ndarray, leaf: int, rules: Rules) -> Node:
+    return to_node(_sums(leaves, leaf), leaves[leaf].lowest, leaves[leaf].highest, rules)
 
 
 @inner
@@ -76,12 +70,18 @@ def _take_slot(leaves: np.ndarray, choices: np.ndarray, waiting: np.ndarray, slo
 
 
 @inlined
-def _build_histogram(member: Member, bins: Bins, leaf: int, side: int, slot: int, shared: Shared, own: Private) -> bool:
-    """Put this member's columns of a leaf's histogram in `slot`. False if the job was cancelled."""
-    n_chunks, n_columns, columns = len(own.partition.rows), len(own.skipped), _own_columns(member, shared)
-    by_rows = own.leaves[leaf].n_rows >= shared.fewest_rows_to_fill_by_rows
-    if side == 0 and shared.shares_partition and not by_rows and not meet(member):
-        return False
+def fills_by_rows(leaf: int, shared: Shared, own: Private) -> bool:
+    return own.leaves[leaf].n_rows >= shared.fewest_rows_to_fill_by_rows
+
+
+@inlined
+def build_histogram(member: Member, bins: Bins, leaf: int, side: int, shared: Shared, own: Private) -> bool:
+    """Put this member's columns of a leaf's histogram in its slot. False if the job was cancelled.
+
+    Two leaves that are filled by rows with no other meeting between them must differ in `side`, 0 or 1.
+    """
+    n_chunks, n_columns, columns = len(own.partition.rows), len(bins.columns) - 1, own_columns(member, shared)
+    by_rows, slot = fills_by_rows(leaf, shared, own), own.leaves[leaf].slot
     fill(
         bins,
         shared.units,
@@ -121,24 +121,42 @@ def _accept_offers(offers: np.ndarray, leaf: int, n_waiting: int, shared: Shared
 
 
 @inner
-def _pop_leaf(waiting: np.ndarray, choices: np.ndarray, best_first: bool) -> int:
+def _pop_leaf(waiting: np.ndarray, leaves: np.ndarray, choices: np.ndarray, order: int) -> int:
     """The next leaf to split. The last of `waiting` moves to its place."""
     place = len(waiting) - 1
-    for other in range(len(waiting) if best_first else 0):
-        if choices[waiting[other]].gain > choices[waiting[place]].gain:
+    for other in range(0 if order == DEPTH_FIRST else len(waiting)):
+        lead = leaves[waiting[place]].depth - leaves[waiting[other]].depth if order == LEVEL_FIRST else 0
+        if lead > 0 or (lead == 0 and choices[waiting[other]].gain > choices[waiting[place]].gain):
             place = other
     leaf, waiting[place] = waiting[place], waiting[-1]
     return leaf
 
 
 @inlined
-def _record_split(leaf: int, new_leaf: int, own: Private) -> None:
+def record_split(bins: Bins, leaf: int, new_leaf: int, rules: Rules, own: Private) -> None:
+    """Divide a leaf's sums as its choice says."""
     split, left, right = own.choices[leaf], own.leaves[leaf], own.leaves[new_leaf]
     own.splits[new_leaf - 1], own.split_leaves[new_leaf - 1] = split, leaf
     right.gradient, left.gradient = left.gradient - split.left_gradient, split.left_gradient
     right.curvature, left.curvature = left.curvature - split.left_curvature, split.left_curvature
     right.n_rows, left.n_rows = left.n_rows - split.left_rows, split.left_rows
     right.depth = left.depth = left.depth + 1
+    narrow(split.column, leaf, new_leaf, own.candidates)
+    right.lowest, right.highest = left.lowest, left.highest
+    direction = bins.columns[split.column].direction
+    middle = (node(own.leaves, leaf, rules).value + node(own.leaves, new_leaf, rules).value) / 2
+    if direction > 0:  # no later value may cross the midpoint of these two
+        left.highest = right.lowest = middle
+    elif direction < 0:
+        left.lowest = right.highest = middle
+
+
+@inlined
+def plant_root(root: Sums, seed: int, own: Private) -> None:
+    leaf = own.leaves[0]
+    leaf.gradient, leaf.curvature, leaf.n_rows = root
+    leaf.depth, leaf.slot, leaf.lowest, leaf.highest = 0, 0, -np.inf, np.inf
+    draw_for_tree(~seed, own.candidates)
 
 
 @inlined
@@ -159,7 +177,7 @@ def _search(
 
     Returns the new length of the queue, or -1 if the job was cancelled.
     """
-    leaves, histograms, columns = own.leaves, shared.histograms, _own_columns(member, shared)
+    leaves, histograms, columns = own.leaves, shared.histograms, own_columns(member, shared)
     n_new = 1 + (pair[0] != pair[1])
     offers = shared.offers[turn % 2]  # a slower member may still be reading the last turn's
     for side in range(n_new):
@@ -169,12 +187,14 @@ def _search(
             subtract(bins, histograms[leaves[pair[0]].slot], columns, histograms[parent_slot])
         else:
             leaves[leaf].slot = _take_slot(leaves, own.choices, own.waiting[:n_waiting], own.slot_is_free)
-            if not _build_histogram(member, bins, leaf, side, leaves[leaf].slot, shared, own):
+            needs_all_rows = side == 0 and shared.shares_partition and not fills_by_rows(leaf, shared, own)
+            if (needs_all_rows and not meet(member)) or not build_histogram(member, bins, leaf, side, shared, own):
                 return -1
-        _draw_columns(mix(mix(seed, max(pair[0], pair[1])), leaf), limits.n_candidates, own.skipped)
+        leaf_seed = mix(mix(seed, max(pair[0], pair[1])), leaf)
+        draw_for_leaf(leaf_seed, leaf, own.candidates)
         searched = columns if _can_split(leaves, leaf, limits, rules) else range(0)
-        histogram, offer = histograms[leaves[leaf].slot], offers[member.rank, side]
-        choose(bins, histogram, searched, own.skipped, _sums(leaves, leaf), rules, own.keys, offer)
+        histogram, skipped, offer = histograms[leaves[leaf].slot], own.candidates.skipped, offers[member.rank, side]
+        choose(bins, histogram, searched, skipped, node(leaves, leaf, rules), rules, ~leaf_seed, own.keys, offer)
     if not meet(member):
         return -1
     for side in range(n_new):
@@ -195,8 +215,7 @@ def grow(
 ) -> int:
     """Grow a tree on the rows of leaf 0. Returns its number of leaves, or 0 if the job was cancelled."""
     leaves, chunks = own.leaves, chunks_to_divide(member, shared, own)
-    leaves[0].gradient, leaves[0].curvature, leaves[0].n_rows = root
-    leaves[0].depth = 0
+    plant_root(root, seed, own)
     own.slot_is_free[:] = True
     n_leaves, n_waiting, n_searches, pair, parent_slot = 1, 0, 0, (0, 0), _NO_SLOT
     while n_leaves < limits.max_leaves:
@@ -209,8 +228,8 @@ def grow(
             own.slot_is_free[parent_slot] = True
         if n_waiting <= 0:
             return 0 if n_waiting < 0 else n_leaves
-        leaf = _pop_leaf(own.waiting[:n_waiting], own.choices, limits.best_first)
-        _record_split(leaf, n_leaves, own)
+        leaf = _pop_leaf(own.waiting[:n_waiting], leaves, own.choices, limits.order)
+        record_split(bins, leaf, n_leaves, rules, own)
         split_leaf(bins, own.choices[leaf], leaf, n_leaves, chunks, own.partition, own.for_partition)
         pair = (leaf, n_leaves) if leaves[leaf].n_rows <= leaves[n_leaves].n_rows else (n_leaves, leaf)
         parent_slot, n_leaves, n_waiting = leaves[leaf].slot, n_leaves + 1, n_waiting - 1

@@ -5,6 +5,8 @@ With G and H the sums of gradient and curvature, a leaf's value is v = -G / (H +
     Σ G² / (H + l2) over its two sides  -  G² / (H + l2) of the leaf.
 
 That difference cancels badly in float32, so it is computed as the equal Σ (G + v (H + l2))² / (H + l2) - l2 v².
+
+An L1 penalty shrinks G towards zero first, and a monotonic constraint keeps v within the leaf's bounds.
 """
 
 from typing import Any, NamedTuple
@@ -12,8 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keyaki._native.compile import inlined, inner
+from keyaki._native.draws import mix
 from keyaki._native.vector import (
     Vector,
+    absolute,
     astype,
     compress,
     count_true,
@@ -21,6 +25,7 @@ from keyaki._native.vector import (
     lane_numbers,
     largest,
     load,
+    maximum,
     minimum,
     repeat_last,
     running_total,
@@ -50,45 +55,132 @@ _LAST_KEY = 2**31 - 1
 
 
 class Rules(NamedTuple):
-    """What a split must respect. Curvatures are in units."""
+    """What a split must respect, all in units."""
 
     l2: float
     least_curvature: float
     least_rows: int
+    l1: float
+    least_gain: float
+    is_bounded: bool  # by `l1` or by a monotonic constraint, which calls for the longer formula
+    is_random: bool  # each column offers one threshold, drawn at random
+
+
+class Node(NamedTuple):
+    """A leaf's `Sums`, its value, and the bounds on any value below it."""
+
+    gradient: int
+    curvature: int
+    n_rows: int
+    value: float
+    lowest: float
+    highest: float
 
 
 @inlined
-def _value(leaf: Sums, rules: Rules) -> float:
-    return -leaf.gradient / (leaf.curvature + rules.l2)
+def to_node(sums: Sums, lowest: float, highest: float, rules: Rules) -> Node:
+    pull = max(-sums.gradient - rules.l1, 0.0) + min(rules.l1 - sums.gradient, 0.0)
+    value = min(max(pull / max(sums.curvature + rules.l2, 1.0), lowest), highest)
+    return Node(sums.gradient, sums.curvature, sums.n_rows, value, lowest, highest)
 
 
 @inlined
-def _gains(gradient: Vector, curvature: Vector, n_rows: Vector, leaf: Sums, rules: Rules) -> Vector:
-    """The gains, before their constant term, of splits with these left sides. 0 for one that breaks the rules."""
+def gain_constants(leaf: Node, rules: Rules) -> tuple[float, float]:
+    """What to take from the result of `split_gains` to get the true gain, and what that result must exceed."""
+    constant = rules.l2 * leaf.value * leaf.value + 2 * rules.l1 * abs(leaf.value)
+    rounding_error = 1e-6 * constant + 1e-12 * abs(leaf.value * leaf.gradient)
+    return constant, constant + rounding_error + rules.least_gain
+
+
+@inlined
+def _bounded_side(gradient: Vector, curvature: Vector, leaf: Node, rules: Rules) -> tuple[Vector, Vector]:
+    """A side's best value, and what that gains over keeping the leaf's."""
+    pull = minimum(maximum(gradient, -rules.l1), rules.l1) - gradient
+    value = minimum(maximum(pull / curvature, leaf.lowest), leaf.highest)
+    gain = (leaf.value - value) * (2.0 * gradient + curvature * (value + leaf.value))
+    return value, gain - 2 * rules.l1 * (absolute(value) - abs(leaf.value))
+
+
+@inlined
+def split_gains(sums: Any, direction: int, leaf: Node, rules: Rules) -> Vector:
+    """The gains, before their constant term, of splits whose left sides have these three vectors of `sums`.
+
+    0 for a split that breaks the rules, or whose values run against a `direction` of 1 or -1.
+    """
+    gradient, curvature, n_rows = sums
     left, right = astype(curvature, np.float32), astype(leaf.curvature - curvature, np.float32)
     is_curved = minimum(left, right) >= rules.least_curvature
-    is_peopled = minimum(n_rows, leaf.n_rows - n_rows) >= rules.least_rows
+    is_allowed = is_curved & (minimum(n_rows, leaf.n_rows - n_rows) >= rules.least_rows)
     left, right = left + rules.l2, right + rules.l2
-    left_pull = astype(gradient, np.float32) + _value(leaf, rules) * left
-    right_pull = astype(leaf.gradient - gradient, np.float32) + _value(leaf, rules) * right
-    return where(is_curved & is_peopled, left_pull * left_pull / left + right_pull * right_pull / right, 0.0)
+    left_gradient, right_gradient = astype(gradient, np.float32), astype(leaf.gradient - gradient, np.float32)
+    if rules.is_bounded:
+        left_value, left_gain = _bounded_side(left_gradient, left, leaf, rules)
+        right_value, right_gain = _bounded_side(right_gradient, right, leaf, rules)
+        return where(is_allowed & ((right_value - left_value) * direction >= 0.0), left_gain + right_gain, 0.0)
+    left_pull, right_pull = left_gradient + leaf.value * left, right_gradient + leaf.value * right
+    return where(is_allowed, left_pull * left_pull / left + right_pull * right_pull / right, 0.0)
 
 
 @inlined
-def _scan_thresholds(histogram: np.ndarray, column: Any, missing_right: bool, leaf: Sums, rules: Rules) -> Any:
-    """Try cutting after every bin. Returns each lane's best gain, and the bin that gave it."""
-    first, sign = column.first_cell, -np.int64(missing_right)  # to send bin 0 right, start that much short
-    gradient = full(TILE, sign * histogram[GRADIENT, first], histogram.dtype)
-    curvature = full(TILE, sign * histogram[CURVATURE, first], histogram.dtype)
-    n_rows = full(TILE, sign * histogram[COUNT, first], histogram.dtype)
-    best, tiles = full(TILE, 0.0, np.float32), full(TILE, 0, np.int32)
+def start_sums(histogram: np.ndarray, first: int, n_skipped: int, missing_right: bool) -> Any:
+    """What lies left of a column's bin `n_skipped`, in every lane. To send bin 0 right, it is that much short."""
+    zeros, sign = full(TILE, 0, histogram.dtype), -np.int64(missing_right)
+    sums = (zeros, zeros, zeros)
+    for tile in range(0, n_skipped, TILE):
+        sums = add_cells(histogram, first + tile, zeros == 0, sums)
+    return (
+        zeros + (total(sums[GRADIENT]) + sign * histogram[GRADIENT, first]),
+        zeros + (total(sums[CURVATURE]) + sign * histogram[CURVATURE, first]),
+        zeros + (total(sums[COUNT]) + sign * histogram[COUNT, first]),
+    )
+
+
+@inlined
+def run_on(histogram: np.ndarray, cell: int, sums: Any) -> Any:
+    """The running sums over the tile at `cell`, from those over the tile before it."""
+    return (
+        repeat_last(sums[GRADIENT]) + running_total(load(histogram, (GRADIENT, cell), TILE)),
+        repeat_last(sums[CURVATURE]) + running_total(load(histogram, (CURVATURE, cell), TILE)),
+        repeat_last(sums[COUNT]) + running_total(load(histogram, (COUNT, cell), TILE)),
+    )
+
+
+@inlined
+def add_cells(histogram: np.ndarray, cell: int, is_added: Vector, sums: Any) -> Any:
+    return (
+        sums[GRADIENT] + where(is_added, load(histogram, (GRADIENT, cell), TILE), 0),
+        sums[CURVATURE] + where(is_added, load(histogram, (CURVATURE, cell), TILE), 0),
+        sums[COUNT] + where(is_added, load(histogram, (COUNT, cell), TILE), 0),
+    )
+
+
+@inlined
+def _draw_cut(histogram: np.ndarray, column: Any, seed: int) -> int:
+    """Any bin from the lowest that holds a value up to the highest, which serves only to set missing ones apart."""
+    lowest, highest = full(TILE, -column.n_bins, np.int32), full(TILE, 0, np.int32)  # the first negated
     for tile in range(0, column.n_bins, TILE):
-        gradient = repeat_last(gradient) + running_total(load(histogram, (GRADIENT, first + tile), TILE))
-        curvature = repeat_last(curvature) + running_total(load(histogram, (CURVATURE, first + tile), TILE))
-        n_rows = repeat_last(n_rows) + running_total(load(histogram, (COUNT, first + tile), TILE))
-        gains = _gains(gradient, curvature, n_rows, leaf, rules)
+        bins = lane_numbers(highest) + tile
+        is_held = (load(histogram, (COUNT, column.first_cell + tile), TILE) > 0) & (bins > 0)
+        lowest, highest = where(is_held, maximum(lowest, 0 - bins), lowest), where(is_held, bins, highest)
+    n_cuts = largest(highest) + largest(lowest) + (histogram[COUNT, column.first_cell] > 0)
+    return min(((mix(seed, column.first_cell) & _LAST_KEY) * max(n_cuts, 0) >> 31) - largest(lowest), column.n_bins - 1)
+
+
+@inlined
+def _scan_thresholds(
+    histogram: np.ndarray, column: Any, missing_right: bool, seed: int, leaf: Node, rules: Rules
+) -> Any:
+    """Try cutting after every bin, or a random one. Returns each lane's best gain, and the bin that gave it."""
+    drawn = _draw_cut(histogram, column, seed) if rules.is_random else 0
+    start, stop = drawn & -TILE, drawn + 1 if rules.is_random else np.int64(column.n_bins)
+    sums = start_sums(histogram, column.first_cell, start, missing_right)
+    best, tiles = full(TILE, 0.0, np.float32), full(TILE, 0, np.int32)
+    for tile in range(start, stop, TILE):
+        sums = run_on(histogram, column.first_cell + tile, sums)
+        gains = split_gains(sums, column.direction, leaf, rules)
         best, tiles = where(gains > best, gains, best), where(gains > best, tile, tiles)
-    return best, tiles + lane_numbers(tiles)
+    cuts = tiles + lane_numbers(tiles)
+    return where(cuts == drawn, best, 0.0) if rules.is_random else best, cuts
 
 
 @inlined
@@ -101,7 +193,7 @@ def _level_keys(histogram: np.ndarray, first: int, tile: int) -> Vector:
 
 
 @inlined
-def _scan_categories(histogram: np.ndarray, column: Any, keys: np.ndarray, leaf: Sums, rules: Rules) -> Any:
+def _scan_categories(histogram: np.ndarray, column: Any, keys: np.ndarray, leaf: Node, rules: Rules) -> Any:
     """Try cutting after every level in order of G / H, which finds the best subset (Fisher, 1958).
 
     Nothing is sorted: each lane adds up the levels that come no later than its own. Returns as `_scan_thresholds`.
@@ -120,22 +212,13 @@ def _scan_categories(histogram: np.ndarray, column: Any, keys: np.ndarray, leaf:
             gradient += where(is_left, full(TILE, histogram[GRADIENT, cell], histogram.dtype), 0)
             curvature += where(is_left, full(TILE, histogram[CURVATURE, cell], histogram.dtype), 0)
             n_rows += where(is_left, full(TILE, histogram[COUNT, cell], histogram.dtype), 0)
-        gains = _gains(gradient, curvature, n_rows, leaf, rules)
+        gains = split_gains((gradient, curvature, n_rows), np.int8(0), leaf, rules)
         best, cuts = where(gains > best, gains, best), where(gains > best, own & 255, cuts)
     return best, cuts
 
 
-@inlined
-def _sum_left(histogram: np.ndarray, cell: int, is_left: Vector, sums: Any) -> Any:
-    return (
-        sums[GRADIENT] + where(is_left, load(histogram, (GRADIENT, cell), TILE), 0),
-        sums[CURVATURE] + where(is_left, load(histogram, (CURVATURE, cell), TILE), 0),
-        sums[COUNT] + where(is_left, load(histogram, (COUNT, cell), TILE), 0),
-    )
-
-
 @inner
-def _describe(histogram: np.ndarray, column: Any, cut: int, keys: np.ndarray, leaf: Sums, out: Any) -> None:
+def _describe(histogram: np.ndarray, column: Any, cut: int, keys: np.ndarray, leaf: Node, out: Any) -> None:
     """Fill in the split that cuts after bin `cut`. Bins without rows here go with the heavier side."""
     first, n_bins = column.first_cell, column.n_bins
     for tile in range(0, n_bins if column.is_category else 0, TILE):
@@ -146,7 +229,7 @@ def _describe(histogram: np.ndarray, column: Any, cut: int, keys: np.ndarray, le
         bins = lane_numbers(zeros) + tile
         by_number = (bins <= cut) & (bins >= np.int64(out.missing_right))
         is_left = load(keys, tile, TILE) <= keys[cut] if column.is_category else by_number
-        sums = _sum_left(histogram, first + tile, is_left, sums)
+        sums = add_cells(histogram, first + tile, is_left, sums)
     out.left_gradient, out.left_curvature, out.left_rows = total(sums[0]), total(sums[1]), total(sums[2])
     right_is_heavier = 2 * out.left_curvature < leaf.curvature
 
@@ -172,8 +255,9 @@ def choose(
     histogram: np.ndarray,
     columns: range,
     skipped: np.ndarray,
-    leaf: Sums,
+    leaf: Node,
     rules: Rules,
+    seed: int,
     keys: np.ndarray,
     out: Any,
 ) -> None:
@@ -181,10 +265,8 @@ def choose(
 
     keys: (256,) int32 scratch.
     """
-    value = _value(leaf, rules)
-    constant = rules.l2 * value * value
-    rounding_error = 1e-6 * constant + 1e-12 * abs(value * leaf.gradient)
-    to_beat, winner, cut = np.float32(constant + rounding_error), -1, 0
+    constant, least = gain_constants(leaf, rules)
+    to_beat, winner, cut = np.float32(least), -1, 0
     for place in columns:
         column = bins.columns[place]
         if skipped[place] or leaf.n_rows - histogram[COUNT, column.first_cell + column.zero_bin] < rules.least_rows:
@@ -195,7 +277,7 @@ def choose(
             if column.is_category:
                 gains, cuts = _scan_categories(histogram, column, keys, leaf, rules)
             else:
-                gains, cuts = _scan_thresholds(histogram, column, missing_right, leaf, rules)
+                gains, cuts = _scan_thresholds(histogram, column, missing_right, seed, leaf, rules)
             if count_true(gains > to_beat):
                 to_beat, winner, out.missing_right = largest(gains), place, missing_right
                 cut = -largest(where(gains == to_beat, 0 - cuts, -_LAST_KEY))

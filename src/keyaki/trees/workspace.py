@@ -6,11 +6,17 @@ import numpy as np
 
 from keyaki._native.memory import aligned_zeros
 from keyaki.table.bins import GROUP, Bins
+from keyaki.trees.candidates import Candidates, new_candidates
 from keyaki.trees.histogram import new_words
 from keyaki.trees.partition import Partition, PartitionScratch, new_partition, new_partition_scratch
 from keyaki.trees.split import CHOICE
 
-LEAF = np.dtype([(name, np.int64) for name in ("gradient", "curvature", "n_rows", "depth", "slot")])
+LEAF = np.dtype(
+    [(name, np.int64) for name in ("gradient", "curvature", "n_rows", "depth", "slot")]
+    + [(name, np.float64) for name in ("lowest", "highest")]  # the bounds on its value
+)
+# Which leaf is split next. If `max_leaves` cannot be reached, any order gives the same tree, and depth first is quicker.
+DEPTH_FIRST, BEST_FIRST, LEVEL_FIRST, SYMMETRIC = range(4)
 _HISTOGRAM_BYTES = 2**29  # past this, the least promising leaves give theirs up and refill them if needed
 _MOST_ROWS_PER_LEAF_TO_COPY = 200  # dividing this many costs less than fetching them from another core
 
@@ -18,8 +24,9 @@ _MOST_ROWS_PER_LEAF_TO_COPY = 200  # dividing this many costs less than fetching
 class Limits(NamedTuple):
     max_leaves: int
     max_depth: int
-    best_first: bool  # False if `max_leaves` cannot be reached: order is then free, and depth first is quicker
-    n_candidates: int  # columns drawn for each leaf
+    order: int
+    tree_share: float  # of the columns, drawn for each tree
+    leaf_share: float  # of those, drawn for each leaf
 
 
 class Shared(NamedTuple):
@@ -45,13 +52,16 @@ class Private(NamedTuple):
     choices: np.ndarray  # (max_leaves,) CHOICE: how each leaf would be split
     waiting: np.ndarray  # (max_leaves,) int64: the leaves that have a choice
     slot_is_free: np.ndarray  # (n_slots,) bool
-    skipped: np.ndarray  # (n_columns,) bool: the columns not drawn for this leaf
+    candidates: Candidates
     words: np.ndarray  # scratch for `fill`
     keys: np.ndarray  # scratch for `choose`
+    level_gains: np.ndarray  # scratch for symmetric trees
     for_partition: PartitionScratch
 
 
-def new_growth_space(bins: Bins, limits: Limits, is_wide: bool, n_members: int) -> tuple[Shared, list[Private]]:
+def new_growth_space(
+    bins: Bins, limits: Limits, column_groups: np.ndarray, is_wide: bool, n_members: int
+) -> tuple[Shared, list[Private]]:
     shared, n_leaves = _new_shared(bins, limits, is_wide, n_members), limits.max_leaves
     partitions = [new_partition(bins, n_leaves) for _ in range(1 if shared.shares_partition else n_members)]
     return shared, [
@@ -63,9 +73,10 @@ def new_growth_space(bins: Bins, limits: Limits, is_wide: bool, n_members: int) 
             choices=aligned_zeros(n_leaves, CHOICE),
             waiting=aligned_zeros(n_leaves, np.int64),
             slot_is_free=aligned_zeros(len(shared.histograms), bool),
-            skipped=aligned_zeros(len(bins.columns) - 1, bool),
+            candidates=new_candidates(limits.tree_share, limits.leaf_share, column_groups, n_leaves),
             words=new_words(),
             keys=aligned_zeros(256, np.int32),
+            level_gains=aligned_zeros(256, np.float32),
             for_partition=new_partition_scratch(bins),
         )
         for rank in range(n_members)
@@ -81,6 +92,8 @@ def _new_shared(bins: Bins, limits: Limits, is_wide: bool, n_members: int) -> Sh
         int(first_cells[-1]),
     )
     n_slots = max(2, min(limits.max_leaves, _HISTOGRAM_BYTES // max(1, 3 * n_cells * sum_type.itemsize)))
+    if limits.order == SYMMETRIC:  # a whole level is searched at once
+        n_slots = max(2, limits.max_leaves)
     cost = first_cells + 64 * np.arange(n_columns + 1)  # filling costs by the column, and searching by the cell
     # A pass over a whole histogram costs about as much as filling it from this many rows.
     break_even = int(n_cells / max(1, len(bins.row_cells) / n_rows if is_sparse else n_columns))
@@ -95,5 +108,5 @@ def _new_shared(bins: Bins, limits: Limits, is_wide: bool, n_members: int) -> Sh
         fewest_rows_to_fill_by_rows=break_even * n_members * (1 if is_sparse else 16)
         if may_fill_by_rows
         else n_rows + 1,
-        fewest_rows_to_keep_histogram=2 * break_even if limits.best_first and not is_sparse else 0,
+        fewest_rows_to_keep_histogram=2 * break_even if limits.order != DEPTH_FIRST and not is_sparse else 0,
     )
