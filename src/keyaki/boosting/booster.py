@@ -95,7 +95,7 @@ class Booster:
 
     def validation_target(self) -> Target:
         problem, rows = self.job.problem, self.validation_rows
-        return Target(problem.target[rows], problem.weight[rows] if len(problem.weight) else None)
+        return Target(problem.target[rows] * self.job.objective.unit, problem.weight[rows] if len(problem.weight) else None)
 
     def ensemble(self) -> tuple[Ensemble, np.ndarray]:
         """All the trees so far, and the gain of each split."""

@@ -60,6 +60,8 @@ class Columns:
         self._effects: dict[int, _Effect] = {}
         self._edges: dict[int, np.ndarray] = {}
         self._own_edges = learn_edges(tables[0], self.encoder.n_levels, labels.target.weight, max_bins, n_jobs)
+        n_values = tables[0].shape[0] * len(self._own_edges) if isinstance(tables[0], DenseFeatures) else tables[0].nnz
+        self._own_work = n_values + 16 * sum(len(edges) + 16 for edges in self._own_edges.values())
 
     def n_edges(self, column: int) -> int:
         return len(self._own_edges.get(column, ()))
@@ -145,11 +147,18 @@ class Columns:
             edges = learn_edges(table, {}, self._labels.target.weight, self._max_bins, self._n_jobs)
             self._edges |= {new[place]: cuts for place, cuts in edges.items()}
 
+    def work(self, chosen: Sequence[int]) -> int:
+        """Roughly what a tree costs, in values read, with the `chosen` derived features."""
+        return self._own_work + len(chosen) * self.tables[0].shape[0]
+
     def bin(
-        self, chosen: Sequence[int], fold: np.ndarray | None, seed: int, n_threads: int
+        self, chosen: Sequence[int], most_levels: int, fold: np.ndarray | None, seed: int, n_threads: int
     ) -> tuple[BinnedTables, Constraints]:
         """The table's own columns and the `chosen` derived ones, whose edges are learned, with their constraints."""
         edges = self._own_edges | {feature: self._edges[feature] for feature in sorted(chosen) if feature in self._edges}
+        for feature, n_levels in self.encoder.n_levels.items():
+            if n_levels > most_levels:
+                edges.pop(feature, None)
         grid = make_grid(edges)
         tables = bin_tables(self.features(chosen, fold, seed), grid, list(self.encoder.n_levels), n_threads)
         directions, groups = self.constraints

@@ -76,6 +76,10 @@ class Objective:
         return self.code in (losses.ABSOLUTE_ERROR, losses.QUANTILE, losses.HUBER)
 
     @property
+    def loss_unit(self) -> float:
+        return self.unit * self.unit
+
+    @property
     def longest_step(self) -> float:
         return np.inf if self.link == "identity" else _LONGEST_LOG_STEP
 
