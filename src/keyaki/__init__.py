@@ -1,6 +1,6 @@
 """Fast classical machine learning for raw tables."""
 
-from keyaki.boosting.estimators import GradientBoostingClassifier, GradientBoostingRegressor
+from keyaki.boosting.estimators import GradientBoostingClassifier, GradientBoostingRanker, GradientBoostingRegressor
 from keyaki.cart.estimators import DecisionTreeClassifier, DecisionTreeRegressor
 from keyaki.catalog import load
 from keyaki.ensembles.adaboost import AdaBoostClassifier, AdaBoostRegressor
@@ -35,6 +35,7 @@ __all__ = [
     "ExtraTreesClassifier",
     "ExtraTreesRegressor",
     "GradientBoostingClassifier",
+    "GradientBoostingRanker",
     "GradientBoostingRegressor",
     "ID3Classifier",
     "KNeighborsClassifier",

@@ -4,7 +4,7 @@ import os
 from typing import Any, NamedTuple
 
 from keyaki.base import Estimator
-from keyaki.boosting.estimators import GradientBoostingClassifier, GradientBoostingRegressor
+from keyaki.boosting.estimators import GradientBoostingClassifier, GradientBoostingRanker, GradientBoostingRegressor
 from keyaki.cart.estimators import DecisionTreeClassifier, DecisionTreeRegressor
 from keyaki.ensembles.adaboost import AdaBoostClassifier, AdaBoostRegressor
 from keyaki.ensembles.bagging import BaggingClassifier, BaggingRegressor
@@ -52,6 +52,7 @@ METHODS = {
 }
 
 ESTIMATORS = {kind.__name__: kind for method in METHODS.values() for kind in method if kind}
+ESTIMATORS[GradientBoostingRanker.__name__] = GradientBoostingRanker
 
 
 def load(path: str | os.PathLike[str]) -> Any:

@@ -11,6 +11,7 @@ import numba
 from numba.extending import register_jitable
 
 from keyaki._native.cache import KernelCache
+from keyaki._native.linking import KernelCompiler, PartCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -20,7 +21,7 @@ _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It runs without the GIL and is cached on disk."""
-    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+    dispatcher = numba.njit(nogil=True, pipeline_class=KernelCompiler, **_OPTIONS)(function)
     if function.__module__.startswith("keyaki."):  # the cache knows of no other source
         dispatcher._cache = KernelCache(f"{function.__module__}.{function.__name__}")
     return cast(Function, dispatcher)
@@ -28,9 +29,9 @@ def kernel(function: Function) -> Function:
 
 def inner(function: Function) -> Function:
     """Compile a function that kernels call. From Python, call `kernel(function)`."""
-    return cast(Function, register_jitable(**_OPTIONS)(function))
+    return cast(Function, register_jitable(pipeline_class=PartCompiler, **_OPTIONS)(function))
 
 
 def inlined(function: Function) -> Function:
     """Like `inner`, for the body of a hot loop, where a call would cost more than the work."""
-    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+    return cast(Function, register_jitable(forceinline=True, pipeline_class=PartCompiler, **_OPTIONS)(function))

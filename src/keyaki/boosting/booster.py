@@ -13,7 +13,7 @@ from keyaki.boosting.objectives import Layout
 from keyaki.boosting.ordered import SupportingModels
 from keyaki.boosting.rounds import Log, Task, run_rounds
 from keyaki.table.target import Target
-from keyaki.trees.ensemble import Ensemble
+from keyaki.trees.ensemble import Ensemble, select_trees
 from keyaki.trees.grown import GrownTrees, compact, new_grown_trees, to_ensemble
 
 _LEAVES_PER_BATCH = 2**19
@@ -94,14 +94,17 @@ class Booster:
         return self._state.raw.take(self.validation_rows, axis=1)
 
     def validation_target(self) -> Target:
+        """In the objective's unit."""
         problem, rows = self.job.problem, self.validation_rows
-        return Target(problem.target[rows] * self.job.objective.unit, problem.weight[rows] if len(problem.weight) else None)
+        return Target(problem.target[rows], problem.weight[rows] if len(problem.weight) else None)
 
-    def ensemble(self) -> tuple[Ensemble, np.ndarray]:
-        """All the trees so far, and the gain of each split."""
-        unit = self.job.objective.unit
-        ensemble, gains = to_ensemble(self._trees, self.job.tables.grid, self.baseline * unit)
-        return ensemble._replace(leaf_values=ensemble.leaf_values * unit), gains
+    def ensemble(self, n_rounds: int) -> tuple[Ensemble, np.ndarray]:
+        """The trees of the first rounds, and the gain of each split."""
+        objective = self.job.objective
+        ensemble, gains = to_ensemble(self._trees, self.job.tables.grid, self.baseline * objective.unit)
+        ensemble = select_trees(ensemble, 0, n_rounds * objective.n_outputs)
+        gains = gains[: len(ensemble.splits)] * objective.loss_unit
+        return ensemble._replace(leaf_values=ensemble.leaf_values * objective.unit), gains
 
 
 def _baseline(job: Job, is_training: np.ndarray) -> np.ndarray:

@@ -63,8 +63,20 @@ class Columns:
         n_values = tables[0].shape[0] * len(self._own_edges) if isinstance(tables[0], DenseFeatures) else tables[0].nnz
         self._own_work = n_values + 16 * sum(len(edges) + 16 for edges in self._own_edges.values())
 
+    def on_rows(self, rows: np.ndarray, labels: Labels, max_bins: int) -> "Columns":
+        """A fresh start on some of a dense training table's rows, which have these labels."""
+        table = self.tables[0]
+        if len(rows) < table.shape[0]:
+            table = DenseFeatures([column[rows] for column in table.columns], len(rows))
+        return Columns(self.encoder.schema, [table], labels, self.constraints, max_bins, self._seed, self._n_jobs)
+
     def n_edges(self, column: int) -> int:
         return len(self._own_edges.get(column, ()))
+
+    def counted_rows(self) -> np.ndarray:
+        """The training rows whose weight is not zero."""
+        weight = self._labels.target.weight
+        return np.arange(self.tables[0].shape[0]) if weight is None else np.flatnonzero(weight)
 
     def add_basics(self, most_levels: int = MOST_BINS) -> list[int]:
         """Add calendar parts for times, and effects for categories of more than `most_levels` levels."""
@@ -180,7 +192,7 @@ class Columns:
     ) -> tuple[np.ndarray, np.ndarray]:
         """As `level_effects`. The rows that a fold sets aside are treated as new rows would be."""
         (_, weight, _), _, groups = self._labels
-        turns = ordered_folds(seed + sum(sources), len(effect.levels))
+        turns = ordered_folds(seed + sum(sources), len(effect.levels) if groups is None else groups.max() + 1)
         turns = turns if groups is None else turns[groups]  # a group's rows do not see each other either
         if fold is None:
             return level_effects(effect.levels, effect.n_levels, turns, effect.outcome, weight)

@@ -24,7 +24,6 @@ from keyaki.trees.units import CURVATURE, GRADIENT
 
 DEPTH = 30
 SCORED_DEPTH = 10  # of the NDCG that is reported
-MOST_RELEVANCE = 31
 _DISCOUNTS = 1 / np.log2(np.arange(DEPTH) + 2)
 _ODDS, _WORTH, _DISCOUNT, _GRADIENT, _CURVATURE = range(5)  # the rows of the scratch
 

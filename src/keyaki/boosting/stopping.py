@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -56,13 +56,14 @@ class Finding(NamedTuple):
     n_rounds: int
     loss: float  # by the metric, after that many
     curve: dict[str, np.ndarray]
-    scores: np.ndarray  # (n_outputs, n_validation_rows) near that round, fold after fold
+    start: np.ndarray  # (n_outputs, n_validation_rows): the scores before any round, fold after fold
+    scores: np.ndarray  # the same, near the best round
     is_cut_short: bool  # by the clock or the callback
 
 
 def learning_curve(boosters: Sequence[Booster]) -> dict[str, np.ndarray]:
     amounts = np.array([booster.amounts for booster in boosters])
-    losses = sum(booster.losses * share for booster, share in zip(boosters, amounts / amounts.sum(axis=0), strict=True))
+    losses: Any = sum(booster.losses * share for booster, share in zip(boosters, amounts / amounts.sum(axis=0), strict=True))
     losses = losses * boosters[0].job.objective.loss_unit
     return {name: losses[:, i] for i, name in enumerate(("train", "validation")) if amounts[0, i] > 0}
 
@@ -78,7 +79,8 @@ def run_until_stale(
     """Advance the boosters of some folds together, while the metric, or else their validation loss, falls."""
     patience = int(np.clip(_PATIENCE / boosters[0].job.steps.learning_rate, 10, 200))
     measures = [_measure(boosters, metric)] if metric else []
-    best, n_done, is_stopped, kept, scores = 1, 0, False, math.inf, np.empty(0)
+    scores = start = np.hstack([booster.validation_scores() for booster in boosters])
+    best, n_done, is_stopped, kept = 1, 0, False, math.inf
     while not is_stopped and (horizon := min(best + patience, most_rounds)) > n_done:
         stride = 1 if metric or should_stop else max(patience // 4, n_done // 6)
         if not (step := clock.allow(n_done, min(stride, horizon - n_done))):
@@ -94,18 +96,20 @@ def run_until_stale(
         for n_rounds in range(n_done - step + 1, n_done + 1):
             if loss[best] - loss[n_rounds] > _LEAST_PROGRESS * max(abs(loss[best]), 1e-3 * abs(loss[0])):
                 best = n_rounds
-        if loss[n_done] < kept or not scores.size:
+        if loss[n_done] < kept:
             kept, scores = loss[n_done], np.hstack([booster.validation_scores() for booster in boosters])
         is_stopped = bool(should_stop and should_stop(n_done))
     if metric:
         curve["metric"] = metric.sign * loss
-    return Finding(best, float(loss[best]), curve, scores, is_stopped)
+    return Finding(best, float(loss[best]), curve, start, scores, is_stopped)
 
 
 def _measure(boosters: Sequence[Booster], metric: Metric) -> float:
     """Each fold is measured alone, since scores of different boosters do not rank alike."""
-    predict = boosters[0].job.objective.predict
-    values = [metric.loss(booster.validation_target(), predict(booster.validation_scores())) for booster in boosters]
+    objective, values = boosters[0].job.objective, []
+    for booster in boosters:
+        target, predictions = booster.validation_target(), objective.predict(booster.validation_scores())
+        values.append(metric.loss(target._replace(values=target.values * objective.unit), predictions))
     known = [value for value in values if not math.isnan(value)]
     if not known:
         raise ValueError("metric is undefined (NaN) on the validation rows. Choose another, or give X_val and y_val.")

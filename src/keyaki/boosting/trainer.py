@@ -2,10 +2,12 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from keyaki._native.draws import draw_for_rows
 from keyaki._native.team import for_each, thread_count
 from keyaki._progress import Report
 from keyaki.boosting.booster import Booster
@@ -47,9 +49,25 @@ class Trainer:
     ) -> None:
         """`labels` are those of the training table, then of any validation table."""
         self.columns, self.labels, self.objective, self.n_jobs = columns, labels, objective, n_jobs
-        self.n_earlier_rounds = n_earlier_rounds
+        self.n_earlier_rounds, self.n_rows = n_earlier_rounds, len(labels[0].target.values)
         self._is_wide = calls_for_wide_units(objective, labels[0].target)
         self._report, self._caller, self._is_abandoned = report, threading.get_ident(), False
+
+    @cached_property
+    def row_curvature(self) -> float:
+        """About what one row adds to a leaf's curvature, which gives penalties their scale."""
+        values, weight, _ = self.labels[0].target.take(self.columns.counted_rows())
+        return self.objective.typical_curvature(values) * (1.0 if weight is None else float(np.median(weight)))
+
+    def on_sample(self, most_rows: int, max_bins: int, seed: int) -> "Trainer":
+        """A trainer with columns of its own, on about so many of the training rows at most."""
+        (target, offset, groups), rows = self.labels[0], self.columns.counted_rows()
+        draws = draw_for_rows(~seed, self.n_rows)[rows if groups is None else groups[rows]]
+        rows = rows[draws <= max(most_rows / len(rows), draws.min())]
+        labels = Labels(
+            target.take(rows), None if offset is None else offset[:, rows], None if groups is None else groups[rows]
+        )
+        return Trainer(self.columns.on_rows(rows, labels, max_bins), [labels], self.objective, self.n_jobs, self._report)
 
     def report(self, stage: str, n_done: int, n_planned: int | None) -> None:
         """Any thread may call this, and should do so often: it is where an abandoned task ends."""

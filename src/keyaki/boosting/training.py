@@ -1,108 +1,174 @@
-"""Training from start to end: bin the table, find how many rounds it needs, and grow them."""
+"""Training from start to end: derive columns, find how many rounds each booster needs, weigh them and grow them."""
 
-from collections.abc import Sequence
-from functools import partial
-from typing import NamedTuple
+import math
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from keyaki._native.team import thread_count
-from keyaki._progress import Report
+from keyaki.boosting.blend import blend_weights, interleave, merge
 from keyaki.boosting.booster import Booster
-from keyaki.boosting.job import Settings, make_job
-from keyaki.table.bins import bin_tables
-from keyaki.table.edges import learn_grid
-from keyaki.table.features import DenseFeatures, Features
-from keyaki.table.folds import deal_folds
+from keyaki.boosting.crosses import Cross, add_crosses, find_crosses
+from keyaki.boosting.metrics import Metric
+from keyaki.boosting.recipes import default_recipes
+from keyaki.boosting.settings import plain_settings
+from keyaki.boosting.stopping import Clock, Finding, learning_curve, rows_to_set_aside, run_until_stale
+from keyaki.boosting.trainer import Fold, Recipe, Trainer
 from keyaki.table.target import Target
-from keyaki.trees.ensemble import Ensemble, select_trees
+from keyaki.trees.ensemble import Ensemble
 
 _ROUNDS_WITHOUT_STOPPING = 100
 _MOST_ROUNDS = 2000
-_PATIENCE = 2.0  # rounds without progress before stopping, times the learning rate
-_LEAST_PROGRESS = 1e-4  # as a share of the validation loss
-_FEWEST_ROWS_TO_SET_ASIDE = 20
-_MOST_ROWS_TO_CROSS_VALIDATE = 10_000
-_WORK_PER_MEMBER = 50_000
+_MOST_SEARCHED_ROUNDS = 400
+_SLOWING = 2.0  # the default searches at this many times the rate that it ends with
+_MOST_ROWS_TO_REFIT = 400_000  # beyond this, the rows that were set aside would add too little
+_SHARES_OF_TIME = 0.15, 0.55  # by when scouting and searching must end
+
+
+class Round(NamedTuple):
+    """What a callback is told. The losses are those of the booster that grew this round."""
+
+    number: int  # from 1
+    train_loss: float
+    validation_loss: float  # NaN unless rows are held out
 
 
 class Plan(NamedTuple):
     n_rounds: int | None
     early_stopping: bool
-    max_bins: int
-    n_jobs: int | None
+    given: dict[str, Any]  # the `Settings` that the user chose, and the seed
+    derive: str  # "none", "numbers", "categories" or "all"
+    metric: Metric | None
+    time_limit: float
+    callback: Callable[[Round], object] | None
+
+    @property
+    def is_default(self) -> bool:
+        return self.early_stopping and self.n_rounds is None
+
+
+class Part(NamedTuple):
+    """One booster of a model."""
+
+    recipe: Recipe
+    n_rounds: int
+    weight: float = 1.0
 
 
 class Result(NamedTuple):
     ensemble: Ensemble
     feature_gains: np.ndarray
     curve: dict[str, np.ndarray]
+    parts: list[Part]
 
 
-def train(
-    data: Sequence[tuple[Features, Target]],
-    n_levels: dict[int, int],
-    settings: Settings,
-    plan: Plan,
-    report: Report,
+def train(trainer: Trainer, plan: Plan, start_time: float) -> Result:
+    """With validation rows of the user's, or on a very large table, the booster that is searched is also kept."""
+    scouted_by, searched_by, done_by = (start_time + share * plan.time_limit for share in (*_SHARES_OF_TIME, 1))
+    is_validated = len(trainer.labels) > 1
+    folds: Sequence[Fold] = [None] if is_validated else []
+    if plan.early_stopping and not is_validated:
+        folds = rows_to_set_aside(trainer.labels[0], plan.given["random_state"])
+    crosses = find_crosses(trainer, plan.derive, plan.given["random_state"], scouted_by)
+    is_default = plan.is_default and bool(folds)
+    recipes = default_recipes(trainer, crosses, plan.given) if is_default else [_lone_recipe(trainer, crosses, plan)]
+    trainer.columns.learn_edges(feature for recipe in recipes for feature in recipe.derived)
+
+    if not (plan.early_stopping and folds):
+        return _grow(trainer, [Part(recipes[0], plan.n_rounds or _ROUNDS_WITHOUT_STOPPING)], plan, done_by)
+    if len(recipes) == 1 and (is_validated or trainer.n_rows > _MOST_ROWS_TO_REFIT):
+        return _grow_until_stale(trainer, recipes[0], folds[0], plan, done_by)
+    parts, curve = _search(trainer, recipes, folds, plan, searched_by)
+    return _grow(trainer, parts, plan, done_by)._replace(curve=curve)
+
+
+def _lone_recipe(trainer: Trainer, crosses: Sequence[Cross], plan: Plan) -> Recipe:
+    settings, columns = plain_settings(plan.given, trainer.n_rows), trainer.columns
+    derived = columns.add_basics(2) if plan.derive in ("categories", "all") else columns.add_basics()
+    return Recipe(settings.growth, settings, (*derived, *add_crosses(columns, crosses)))
+
+
+def _search(
+    trainer: Trainer, recipes: list[Recipe], folds: Sequence[Fold], plan: Plan, deadline: float
+) -> tuple[list[Part], dict[str, np.ndarray]]:
+    """The boosters to grow on all rows, and the learning curve of the one that weighs most."""
+    slows = plan.is_default and "learning_rate" not in plan.given
+    most_rounds = _MOST_SEARCHED_ROUNDS if slows else plan.n_rounds or _MOST_ROUNDS
+    seconds_each = (deadline - time.monotonic()) / math.ceil(len(recipes) / trainer.n_side_by_side(len(recipes)))
+
+    def search(recipe: Recipe) -> tuple[Finding, list[Target]]:
+        ends_at = time.monotonic() + seconds_each
+        boosters = trainer.start(recipe, folds, len(recipes))
+        finding = run_until_stale(
+            boosters,
+            most_rounds,
+            plan.metric,
+            Clock(ends_at),
+            lambda n_done: trainer.report("finding how many rounds", n_done, None),
+        )
+        return finding, [booster.validation_target() for booster in boosters]
+
+    findings, (targets, *_) = zip(*trainer.each(recipes, search), strict=True)
+    weights = blend_weights(trainer.objective, targets, findings) if len(recipes) > 1 else np.ones(1)
+    learned_share = 1.0 if folds[0] is None else 1 - len(targets[0].values) / len(folds[0])
+    parts = []
+    for recipe, finding, weight in zip(recipes, findings, weights.tolist(), strict=True):
+        slowing = _SLOWING if slows and not finding.is_cut_short else 1.0
+        settings = recipe.settings._replace(learning_rate=recipe.settings.learning_rate / slowing)
+        n_rounds = round(finding.n_rounds * slowing / learned_share)  # more rows bear more rounds
+        parts.append(Part(recipe._replace(settings=settings), min(n_rounds, plan.n_rounds or _MOST_ROUNDS), weight))
+    return [part for part in parts if part.weight] or [parts[0]._replace(n_rounds=1)], findings[weights.argmax()].curve
+
+
+def _grow(trainer: Trainer, parts: list[Part], plan: Plan, deadline: float) -> Result:
+    """Grow the boosters on all rows. They take turns, so that whenever they are stopped they make a model."""
+    boosters: list[Booster] = trainer.each(parts, lambda part: trainer.start(part.recipe, [None], len(parts))[0])
+    turns, clock, n_done = interleave([part.n_rounds for part in parts]), Clock(deadline), 0
+    progress = dict.fromkeys(range(len(parts)), 0)
+
+    def advance(task: tuple[int, int]) -> None:
+        def report(n_rounds: int) -> None:
+            progress[task[0]] = n_rounds
+            trainer.report("growing trees", sum(progress.values()), len(turns))
+
+        boosters[task[0]].advance(task[1], report)
+
+    while step := clock.allow(n_done, min(1 if plan.callback else len(turns), len(turns) - n_done)):
+        counts = np.bincount(turns[n_done : n_done + step]).tolist()
+        trainer.each(sorted((task for task in enumerate(counts) if task[1]), key=lambda task: -task[1]), advance)
+        n_done += step
+        if _calls_a_halt(plan, trainer.n_earlier_rounds + n_done, boosters[turns[n_done - 1]]):
+            break
+    grown = [(part._replace(n_rounds=each.n_rounds), each) for part, each in zip(parts, boosters, strict=True)]
+    return _collect(trainer, [pair for pair in grown if pair[0].n_rounds], turns[:n_done], learning_curve(boosters[:1]))
+
+
+def _grow_until_stale(trainer: Trainer, recipe: Recipe, fold: Fold, plan: Plan, deadline: float) -> Result:
+    (booster,) = trainer.start(recipe, [fold])
+    finding = run_until_stale(
+        [booster],
+        plan.n_rounds or _MOST_ROUNDS,
+        plan.metric,
+        Clock(deadline),
+        lambda n_done: trainer.report("growing trees", n_done, None),
+        (lambda n_done: _calls_a_halt(plan, trainer.n_earlier_rounds + n_done, booster)) if plan.callback else None,
+    )
+    return _collect(trainer, [(Part(recipe, finding.n_rounds), booster)], np.zeros(finding.n_rounds), finding.curve)
+
+
+def _calls_a_halt(plan: Plan, number: int, booster: Booster) -> bool:
+    losses = booster.losses[-1] * booster.job.objective.loss_unit
+    return bool(plan.callback and plan.callback(Round(number, *losses.tolist())))
+
+
+def _collect(
+    trainer: Trainer, grown: list[tuple[Part, Booster]], turns: np.ndarray, curve: dict[str, np.ndarray]
 ) -> Result:
-    """Boost on the first table. The second, if there is one, is for validation."""
-    tables, targets = zip(*data, strict=True)
-    features = tables[0]
-    grid = learn_grid(features, n_levels, targets[0].weight, plan.max_bins, plan.n_jobs)
-    n_values = features.shape[0] * len(grid.columns) if isinstance(features, DenseFeatures) else features.nnz
-    n_trees = targets[0].n_classes if targets[0].n_classes > 2 else 1
-    n_members = thread_count(plan.n_jobs, n_trees * (n_values + 16 * len(grid.edges)) / _WORK_PER_MEMBER)
-    job = make_job(bin_tables(tables, grid, list(n_levels), n_members), targets, settings, n_members)
-
-    n_rounds, curve = plan.n_rounds or _ROUNDS_WITHOUT_STOPPING, None
-    if plan.early_stopping and len(tables) == 1 and (folds := _rows_to_set_aside(job.target, settings.seed)):
-        n_rounds, curve = _run_until_stale([Booster(job, fold) for fold in folds], plan.n_rounds, report)
-        # More rows bear more rounds.
-        n_rounds = min(round(n_rounds / (1 - folds[0].mean())), plan.n_rounds or _MOST_ROUNDS)
-    booster = Booster(job)
-    if plan.early_stopping and len(tables) > 1:
-        n_rounds, curve = _run_until_stale([booster], plan.n_rounds, report)
-    else:
-        booster.advance(n_rounds, lambda n_done: report("growing trees", n_done, n_rounds))
-
-    ensemble, gains = booster.ensemble()
-    ensemble = select_trees(ensemble, 0, n_rounds * job.n_outputs)
-    feature_gains = np.bincount(ensemble.splits["feature"], gains[: len(ensemble.splits)], features.shape[1])
-    return Result(ensemble, feature_gains, curve or _learning_curve([booster]))
-
-
-def _rows_to_set_aside(target: Target, seed: int) -> list[np.ndarray]:
-    """A tenth of a large table. One part of a small table says too little, so each fifth takes a turn."""
-    is_small = len(target.values) <= _MOST_ROWS_TO_CROSS_VALIDATE
-    folds = deal_folds(target, 5 if is_small else 10, seed)
-    if np.count_nonzero(folds >= 0) < _FEWEST_ROWS_TO_SET_ASIDE:
-        return []
-    return [folds == fold for fold in range(5 if is_small else 1)]
-
-
-def _run_until_stale(
-    boosters: list[Booster], most_rounds: int | None, report: Report
-) -> tuple[int, dict[str, np.ndarray]]:
-    """Advance the boosters together while their validation loss falls. Returns the best number of rounds."""
-    patience = int(np.clip(_PATIENCE / boosters[0].job.steps.learning_rate, 10, 200))
-    best, n_done = 1, 0
-    while (horizon := min(best + patience, most_rounds or _MOST_ROUNDS)) > n_done:
-        for booster in boosters:
-            booster.advance(horizon - n_done, partial(_report_search, report, n_done if len(boosters) > 1 else None))
-        loss = sum(booster.loss_sums[:, 1] for booster in boosters)
-        for n_rounds in range(n_done + 1, horizon + 1):
-            if loss[best] - loss[n_rounds] > _LEAST_PROGRESS * max(loss[best], 1e-3 * loss[0]):  # type: ignore[index]
-                best = n_rounds
-        n_done = horizon
-    return best, _learning_curve(boosters)
-
-
-def _report_search(report: Report, n_done_by_all: int | None, n_done: int) -> None:
-    report("finding how many rounds", n_done if n_done_by_all is None else n_done_by_all, None)
-
-
-def _learning_curve(boosters: list[Booster]) -> dict[str, np.ndarray]:
-    sums = np.sum([booster.loss_sums for booster in boosters], axis=0) * boosters[0].job.target_unit ** 2
-    amounts = np.sum([booster.amounts for booster in boosters], axis=0)
-    return {name: sums[:, i] / amounts[i] for i, name in enumerate(("train", "validation")) if amounts[i]}
+    ensembles, feature_gains = [], np.zeros(trainer.columns.encoder.n_features)
+    for part, booster in grown:
+        ensemble, gains = booster.ensemble(part.n_rounds)
+        feature_gains += part.weight * np.bincount(ensemble.splits["feature"], gains, len(feature_gains))
+        ensembles.append(ensemble)
+    parts = [part for part, _ in grown]
+    return Result(merge(ensembles, [part.weight for part in parts], turns), feature_gains, curve, parts)

@@ -36,7 +36,7 @@ def _one_per_row(values: Any, n_rows: int, name: str) -> np.ndarray:
     return array
 
 
-def _refuse_rows(bad: np.ndarray, name: str, fault: str) -> None:
+def refuse_rows(bad: np.ndarray, name: str, fault: str) -> None:
     if bad.any():
         raise ValueError(
             f"{name} is {fault} in {bad.sum()} of {len(bad)} rows, first in row {bad.argmax() + 1} "
@@ -48,9 +48,9 @@ def check_numbers(values: Any, n_rows: int, name: str) -> np.ndarray:
     """Finite numbers, (n_rows,) float64."""
     numbers, missing = to_numbers(from_array(_one_per_row(values, n_rows, name)), name)
     numbers = numbers.astype(np.float64, copy=False)
-    _refuse_rows(np.isnan(numbers) if missing is None else missing, name, "missing (NaN)")
+    refuse_rows(np.isnan(numbers) if missing is None else missing, name, "missing (NaN)")
     if n_rows and max(numbers.max(), -numbers.min()) > _LARGEST_TARGET:
-        _refuse_rows(np.abs(numbers) > _LARGEST_TARGET, name, f"infinity or beyond {_LARGEST_TARGET:g}")
+        refuse_rows(np.abs(numbers) > _LARGEST_TARGET, name, f"infinity or beyond {_LARGEST_TARGET:g}")
     return numbers
 
 
@@ -60,23 +60,23 @@ def check_weight(sample_weight: Any, n_rows: int, name: str = "sample_weight") -
     weight = check_numbers(
         np.full(n_rows, sample_weight) if np.isscalar(sample_weight) else sample_weight, n_rows, name
     )
-    _refuse_rows(weight < 0, name, "negative")
+    refuse_rows(weight < 0, name, "negative")
     if not weight.any():
         raise ValueError(f"{name} is zero in every row. At least one weight must be above zero.")
     return weight
 
 
-def _distinct_labels(y: Any, n_rows: int, name: str) -> tuple[np.ndarray, np.ndarray]:
+def distinct_labels(y: Any, n_rows: int, name: str) -> tuple[np.ndarray, np.ndarray]:
     """The labels in order, and each row's place among them."""
     labels = _one_per_row(y, n_rows, name)
     if labels.dtype.kind != "O":
         if labels.dtype.kind in "fcMm":
-            _refuse_rows(labels != labels, name, "missing (NaN)")
-            _refuse_rows(np.isinf(labels), name, "infinity")
+            refuse_rows(labels != labels, name, "missing (NaN)")
+            refuse_rows(np.isinf(labels), name, "infinity")
         classes = np.unique(labels)
         return classes, np.searchsorted(classes, labels).astype(np.int32)
     codes, levels, _ = code_objects(labels.tolist())
-    _refuse_rows(codes < 0, name, "missing (None or NaN)")
+    refuse_rows(codes < 0, name, "missing (None or NaN)")
     try:
         order = sorted(range(len(levels)), key=levels.__getitem__)
     except TypeError:
@@ -89,7 +89,7 @@ def _distinct_labels(y: Any, n_rows: int, name: str) -> tuple[np.ndarray, np.nda
 
 def learn_classes(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     """The classes, and each row's class number."""
-    classes, numbers = _distinct_labels(y, n_rows, "y")
+    classes, numbers = distinct_labels(y, n_rows, "y")
     refuse_complex(classes.dtype)
     is_fractional = classes.dtype.kind == "f" and (classes % 1).any()
     if is_fractional and len(classes) > min(_MOST_FRACTIONAL_CLASSES, max(2, n_rows // 2)):
@@ -107,7 +107,7 @@ def learn_classes(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
 
 def number_labels(y: Any, n_rows: int, classes: np.ndarray, name: str) -> np.ndarray:
     """Each row's place among classes that are already known."""
-    labels, numbers = _distinct_labels(y, n_rows, name)
+    labels, numbers = distinct_labels(y, n_rows, name)
     places = {label: place for place, label in enumerate(classes.tolist())}
     if unknown := [label for label in labels.tolist() if label not in places]:
         raise ValueError(f"{name} has the classes {listing(unknown)}, which y has not. Drop those rows.")

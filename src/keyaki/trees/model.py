@@ -57,7 +57,8 @@ class TreeModel(Estimator):
 
     def _is_few_plain_rows(self, X: Any) -> bool:
         self._check_fitted()
-        is_plain = type(X) is np.ndarray and X.dtype.kind in "fiub" and not self._encoder.schema.types
+        is_as_given = not (self._encoder.schema.types or self._encoder.derived)
+        is_plain = is_as_given and type(X) is np.ndarray and X.dtype.kind in "fiub"
         return is_plain and X.shape[1:] == (self._encoder.schema.n_columns,) and len(X) <= FEW_ROWS
 
     def _to_parts(self) -> Parts:

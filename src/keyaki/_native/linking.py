@@ -1,0 +1,50 @@
+"""Optimising a kernel once, with all that it calls.
+
+Left alone, Numba optimises each function together with everything below it and makes machine code for the lot,
+so the innermost loop is compiled again at every level above it. Here only a kernel becomes machine code.
+"""
+
+from types import SimpleNamespace
+from typing import Any
+
+from llvmlite.binding import Linkage
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
+
+
+class _Part(JITCodeLibrary):
+    """Code that is only ever linked into other code."""
+
+    codegen = SimpleNamespace(set_env=lambda name, environment: None)  # there is no memory to write that to
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    def get_pointer_to_function(self, name: str) -> int:
+        self._ensure_finalized()
+        return 0
+
+
+class _Whole(JITCodeLibrary):
+    def _optimize_final_module(self) -> None:
+        # With no outside callers, a part sheds the many fields of its arguments that it never reads.
+        for function in self._final_module.functions:
+            if function.linkage == Linkage.linkonce_odr and function.name.startswith("_ZN6keyaki"):
+                function.linkage = Linkage.internal
+        super()._optimize_final_module()
+
+
+class PartCompiler(Compiler):
+    library_type: type[JITCodeLibrary] = _Part
+
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = self.library_type(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(function)
+
+
+class KernelCompiler(PartCompiler):
+    library_type = _Whole

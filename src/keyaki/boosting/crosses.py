@@ -1,0 +1,167 @@
+"""Finding derived columns that are worth having: arithmetic on two numbers, and combinations of categories.
+
+A quick booster, the scout, shows which columns work together. Columns made from those are offered to a second
+scout, and the ones that it gains most from are kept.
+"""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Sequence
+from itertools import chain, combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keyaki.boosting.columns import Columns
+from keyaki.boosting.settings import Settings
+from keyaki.boosting.stopping import Clock, rows_to_set_aside, run_until_stale
+from keyaki.boosting.trainer import Fold, Recipe, Trainer
+from keyaki.table.derived import Arithmetic
+from keyaki.table.features import DenseFeatures, gather
+from keyaki.table.schema import TimeType
+from keyaki.trees.ensemble import Ensemble
+
+_MOST_SCOUTED_ROWS, _SCOUT_BINS = 40_000, 62
+_MOST_SCOUT_ROUNDS, _MOST_SCOUT_TREES = 60, 300
+_N_NUMBER_PAIRS, _N_CATEGORY_PAIRS, _N_CATEGORY_TRIPLES = 15, 28, 12
+_MOST_KEPT = 16
+_LEAST_GAIN = 0.02  # combinations are slow to predict with, and must cut the scout's loss by this share
+_FEWEST_EDGES = 3  # arithmetic on a yes-or-no column says nothing that two splits cannot
+
+
+class Combination(NamedTuple):
+    """Category columns whose levels, taken together, get an effect and a count."""
+
+    sources: tuple[int, ...]
+
+
+Cross = Arithmetic | Combination
+
+
+class Survey(NamedTuple):
+    """What a scout found."""
+
+    loss: float
+    gains: np.ndarray  # of each feature
+    ties: Counter[tuple[int, ...]]  # for two of the user's columns: the gain of splits on one just below the other
+
+
+def add_crosses(columns: Columns, crosses: Sequence[Cross]) -> tuple[int, ...]:
+    """The features that they give."""
+    features = []
+    for cross in crosses:
+        if isinstance(cross, Arithmetic):
+            features.append(columns.add(cross))
+        else:
+            features += [*columns.add_effects(cross.sources), columns.add_count(cross.sources)]
+    return tuple(features)
+
+
+def find_crosses(whole: Trainer, kinds: str, seed: int, deadline: float) -> list[Cross]:
+    """The best first. `kinds` is a value of `derive_columns`."""
+    if kinds == "none" or not isinstance(whole.columns.tables[0], DenseFeatures):
+        return []
+    trainer = whole.on_sample(_MOST_SCOUTED_ROWS, _SCOUT_BINS, seed)
+    if not (folds := rows_to_set_aside(trainer.labels[0], seed)):
+        return []
+    columns, scout = trainer.columns, _scout_recipe(trainer, seed)
+    first = _scout(trainer, scout, folds[0], deadline)
+    found: list[Cross] = []
+    if kinds != "categories":
+        found += _screen(trainer, scout, folds[0], _arithmetic(columns, first), deadline)[0]
+    if kinds != "numbers":
+        candidates = _combinations(columns, first, trainer.objective.n_outputs)
+        best, loss = _screen(trainer, scout, folds[0], candidates, deadline)
+        found += best if loss < first.loss - _LEAST_GAIN * abs(first.loss) else []
+    return found
+
+
+def _screen(
+    trainer: Trainer, scout: Recipe, fold: Fold, candidates: list[Cross], deadline: float
+) -> tuple[list[Cross], float]:
+    """The best of the candidates, and the validation loss of a scout that had them all."""
+    if not candidates or time.monotonic() > deadline:
+        return [], math.inf
+    features = [list(add_crosses(trainer.columns, [candidate])) for candidate in candidates]
+    survey = _scout(trainer, scout._replace(derived=(*scout.derived, *chain(*features))), fold, deadline)
+    gains = np.array([survey.gains[each].sum() for each in features])
+    best = np.argsort(-gains, kind="stable")[:_MOST_KEPT]
+    return [candidates[place] for place in best if gains[place] > 0], survey.loss
+
+
+def _scout_recipe(trainer: Trainer, seed: int) -> Recipe:
+    settings = Settings(
+        learning_rate=0.2,
+        max_leaf_nodes=min(max(trainer.n_rows // 100, 8), 31),
+        min_samples_leaf=min(max(trainer.n_rows // 40, 1), 20),
+        l2_regularization=trainer.row_curvature,
+        max_features=0.3,
+        random_state=seed,
+    )
+    return Recipe("scout", settings, tuple(trainer.columns.add_basics(8)), most_levels=32)
+
+
+def _scout(trainer: Trainer, recipe: Recipe, fold: Fold, deadline: float) -> Survey:
+    n_outputs, encoder = trainer.objective.n_outputs, trainer.columns.encoder
+    trainer.columns.learn_edges(recipe.derived)
+    boosters = trainer.start(recipe, [fold])
+    most_rounds = max(min(_MOST_SCOUT_ROUNDS, _MOST_SCOUT_TREES // n_outputs), 5)
+    finding = run_until_stale(
+        boosters, most_rounds, None, Clock(deadline), lambda n: trainer.report("deriving columns", n, None)
+    )
+    ensemble, gains = boosters[0].ensemble(finding.n_rounds)
+    by_feature = np.bincount(ensemble.splits["feature"], gains, encoder.n_features)
+    return Survey(finding.loss, by_feature, _ties(ensemble, gains, encoder.sources))
+
+
+def _ties(ensemble: Ensemble, gains: np.ndarray, sources: np.ndarray) -> Counter[tuple[int, ...]]:
+    splits, ties = ensemble.splits, Counter[tuple[int, ...]]()
+    firsts, columns = np.repeat(ensemble.tree_starts[:-1], np.diff(ensemble.tree_starts)), sources[splits["feature"]]
+    for side in "left", "right":
+        parents = np.flatnonzero(splits[side] >= 0)
+        children = firsts[parents] + splits[side][parents]
+        for a, b, gain in zip(columns[parents].tolist(), columns[children].tolist(), gains[children], strict=True):
+            if a != b:
+                ties[min(a, b), max(a, b)] += gain
+    return ties
+
+
+def _arithmetic(columns: Columns, survey: Survey) -> list[Cross]:
+    types: dict[int, Any] = columns.encoder.schema.types
+
+    def can_pair(a: int, b: int) -> bool:
+        are_numbers = all(j not in columns.encoder.n_levels and columns.n_edges(j) >= _FEWEST_EDGES for j in (a, b))
+        are_alike = isinstance(types.get(a), TimeType) == isinstance(types.get(b), TimeType)
+        return are_numbers and are_alike and columns.constraints.allow((a, b))
+
+    found: list[Cross] = []
+    for pair in [pair for pair, _ in survey.ties.most_common() if can_pair(*pair)][:_N_NUMBER_PAIRS]:
+        if isinstance(types.get(pair[0]), TimeType):
+            found.append(Arithmetic(pair, "+", -1.0))
+            continue
+        first, second = map(_spread, gather(columns.tables[0], np.array(pair), columns.counted_rows()))
+        if 1e-100 < first < 1e100 and 1e-100 < second < 1e100:
+            factor = 1.0 if 0.5 < first / second < 2 else first / second  # like spreads suggest one unit
+            found += [Arithmetic(pair, "+", factor), Arithmetic(pair, "+", -factor)]
+            found += [Arithmetic(pair, "*"), Arithmetic(pair, "/")]
+    return found
+
+
+def _spread(values: np.ndarray) -> float:
+    """The mean distance from the median, without the farthest hundredth of the values."""
+    values = values[np.isfinite(values)]
+    if not len(values):
+        return 0.0
+    distances = np.sort(np.abs(values / 2 - np.median(values / 2)))
+    return 2 * float(distances[: len(values) - len(values) // 100].mean())
+
+
+def _combinations(columns: Columns, survey: Survey, n_outputs: int) -> list[Cross]:
+    gains = columns.encoder.share_out(survey.gains)
+    ranked = sorted((j for j in columns.encoder.n_levels if gains[j] > 0), key=lambda j: -gains[j])[:10]
+    found: list[Cross] = []
+    for size, most in (2, _N_CATEGORY_PAIRS), (3, _N_CATEGORY_TRIPLES):
+        groups = sorted(combinations(sorted(ranked), size), key=lambda group: -np.log(gains[list(group)]).sum())
+        found += [Combination(group) for group in groups if columns.can_combine(group)][: 2 * most // (n_outputs + 1)]
+    return found
