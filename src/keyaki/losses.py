@@ -98,7 +98,7 @@ def differentiate(loss: int, raw: np.ndarray, target: np.ndarray, row: int, out:
 def differentiate_regression(
     loss: int, parameter: float, raw: np.ndarray, target: np.ndarray, row: int, out: np.ndarray
 ) -> Vector:
-    """As `differentiate`, for the losses that take a parameter. Those with straight stretches report a curvature of 1."""
+    """As `differentiate`, for the losses that take a parameter. Those with straight stretches give curvature 1."""
     y, score = load(target, row, LANES), load(raw, (0, row), LANES)
     residual, curvature = y - score, full(LANES, 1.0, np.float64)
     if loss == TWEEDIE:

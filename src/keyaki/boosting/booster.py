@@ -112,5 +112,7 @@ def _baseline(job: Job, is_training: np.ndarray) -> np.ndarray:
     if job.steps.n_earlier_rounds:
         return np.zeros(job.objective.n_outputs)
     rows = slice(None) if is_training.all() else is_training
-    target = Target(values[rows] if n_classes else values[rows] / unit, None if weight is None else weight[rows], n_classes)
+    target = Target(
+        values[rows] if n_classes else values[rows] / unit, None if weight is None else weight[rows], n_classes
+    )
     return job.objective.baseline(target, None if offset is None else offset[:, rows] / unit)

@@ -142,7 +142,10 @@ class Columns:
         self, chosen: Iterable[int] = (), fold: np.ndarray | None = None, seed: int | None = None
     ) -> list[Features]:
         """Each table with its derived columns. The effects among `chosen` are of the fold's training rows alone."""
-        values, seed = dict(enumerate(self._values, self.encoder.schema.n_columns)), self._seed if seed is None else seed
+        values, seed = (
+            dict(enumerate(self._values, self.encoder.schema.n_columns)),
+            self._seed if seed is None else seed,
+        )
         for feature in self._effects.keys() & chosen if fold is not None or seed != self._seed else ():
             sources = self.encoder.derived[feature - self.encoder.schema.n_columns].sources
             values[feature] = self._order(self._effects[feature], sources, seed, fold)[1]
@@ -167,7 +170,9 @@ class Columns:
         self, chosen: Sequence[int], most_levels: int, fold: np.ndarray | None, seed: int, n_threads: int
     ) -> tuple[BinnedTables, Constraints]:
         """The table's own columns and the `chosen` derived ones, whose edges are learned, with their constraints."""
-        edges = self._own_edges | {feature: self._edges[feature] for feature in sorted(chosen) if feature in self._edges}
+        edges = self._own_edges | {
+            feature: self._edges[feature] for feature in sorted(chosen) if feature in self._edges
+        }
         for feature, n_levels in self.encoder.n_levels.items():
             if n_levels > most_levels:
                 edges.pop(feature, None)

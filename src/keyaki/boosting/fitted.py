@@ -56,11 +56,18 @@ def conclude(result: Result, encoder: Encoder, earlier: Fitted | None) -> Fitted
     ensemble, gains = result.ensemble, encoder.share_out(result.feature_gains)
     boosters = [
         {"name": recipe.name, "weight": weight, "n_estimators": n_rounds}
-        | {name: value.item() if isinstance(value, np.generic) else value for name, value in recipe.settings._asdict().items()}
+        | {
+            name: value.item() if isinstance(value, np.generic) else value
+            for name, value in recipe.settings._asdict().items()
+        }
         for recipe, n_rounds, weight in result.parts
     ]
     if earlier:
-        ensemble, gains, boosters = join([earlier.ensemble, ensemble]), earlier.gains + gains, earlier.boosters + boosters
+        ensemble, gains, boosters = (
+            join([earlier.ensemble, ensemble]),
+            earlier.gains + gains,
+            earlier.boosters + boosters,
+        )
     n_columns = encoder.schema.n_columns
     is_used = np.isin(np.arange(n_columns, encoder.n_features), ensemble.splits["feature"])
     derived = [column for column, used in zip(encoder.derived, is_used, strict=True) if used]

@@ -33,11 +33,13 @@ def _measure_sizes(problem: Problem, state: State, rows: np.ndarray, out: np.nda
 
 
 @kernel
-def _draw(problem: Problem, start: int, stop: int, cut: float, chance: float, seed: int, number: int, state: State) -> None:
+def _draw(
+    problem: Problem, start: int, stop: int, cut: float, chance: float, seed: int, number: int, state: State
+) -> None:
     stream, roles, derivatives = mix(seed, number), state.roles, state.derivatives
     for row in range(np.uint64(start), np.uint64(stop)):
         is_large = _size(problem, state, row) > cut
-        is_drawn = is_large | (uniform(stream, np.int64(row)) < chance)
+        is_drawn = is_large | (uniform(stream, np.int64(row)) < chance)  # type: ignore[arg-type]
         factor = pick(is_large, 1.0, is_drawn / chance)
         roles[row] = pick(roles[row] > VALIDATION, np.uint8(UNDRAWN + is_drawn), roles[row])
         for output in range(len(state.raw)):

@@ -72,7 +72,9 @@ def row_weights(problem: Problem, row: int) -> Vector:
 
 
 @inner
-def differentiate_block(problem: Problem, parameter: float | None, block: int, scratch: np.ndarray, state: State) -> None:
+def differentiate_block(
+    problem: Problem, parameter: float | None, block: int, scratch: np.ndarray, state: State
+) -> None:
     """Update a block's derivatives and losses. scratch: (2, n_outputs, LANES) float64.
 
     Only one of the two kinds of loss is compiled, according to whether `parameter` is None.

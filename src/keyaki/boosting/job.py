@@ -68,7 +68,9 @@ def make_job(
     problem = Problem(objective.code, row_targets, row_weights, repeats, n_rows)
     tables.bins.columns["direction"][:-1] = constraints.directions
     lightest = objective.typical_curvature(values) * (1.0 if weight is None else min(1.0, float(weight.min())))
-    least_curvature = _LEAST_CURVATURE * lightest if settings.min_curvature_leaf is None else settings.min_curvature_leaf
+    least_curvature = (
+        _LEAST_CURVATURE * lightest if settings.min_curvature_leaf is None else settings.min_curvature_leaf
+    )
     is_goss = settings.sampling == "goss"
     steps = Steps(
         learning_rate=float(settings.learning_rate),

@@ -22,9 +22,8 @@ def _sort_by_leaf(
     for leaf in range(len(ends)):
         ends[leaf], start = start, start + ends[leaf]
     for row in rows:
-        leaf = np.uint32(leaves[row])
-        place = np.uint64(ends[leaf])
-        ends[leaf] += 1
+        place = np.uint64(ends[np.uint32(leaves[row])])
+        ends[np.uint32(leaves[row])] += 1
         residuals[place] = target[row] - raw[row]
         if len(weights):
             weights[place] = weight[row]
@@ -47,10 +46,12 @@ class LineSearch:
 
     def revalue(self, output: int, values: np.ndarray) -> None:
         problem, state, residuals, weights = *self._layout[:2], self._residuals, self._weights
-        ends, rows = np.zeros(len(values), np.int64), (problem.target, state.raw[output], problem.weight)
-        _sort_by_leaf(self._rows, state.leaves[output], rows, ends, residuals, weights)
+        ends, by_row = np.zeros(len(values), np.int64), (problem.target, state.raw[output], problem.weight)
+        _sort_by_leaf(self._rows, state.leaves[output], by_row, ends, residuals, weights)
         for leaf, rows in enumerate(map(slice, [0, *ends.tolist()], ends.tolist())):
-            values[leaf] = self._rate * self._objective.best_step(residuals[rows], weights[rows] if len(weights) else None)
+            values[leaf] = self._rate * self._objective.best_step(
+                residuals[rows], weights[rows] if len(weights) else None
+            )
 
 
 def restore_order(trees: GrownTrees, tree: int, directions: np.ndarray) -> None:
@@ -58,7 +59,8 @@ def restore_order(trees: GrownTrees, tree: int, directions: np.ndarray) -> None:
 
     Clipping keeps any order that leaves already have, so splits are mended from the bottom up.
     """
-    values, weights, below = trees.leaf_values[tree], trees.leaf_weights[tree], {}
+    values, weights = trees.leaf_values[tree], trees.leaf_weights[tree]
+    below: dict[int, list[int]] = {}
     for split in range(trees.n_splits[tree] - 1, -1, -1):
         left, right = ([~child] if child < 0 else below.pop(child) for child in trees.children[tree, split].tolist())
         below[split] = left + right

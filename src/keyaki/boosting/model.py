@@ -73,7 +73,7 @@ class Boosting(TreeModel):
 
     def set_params(self, **params: Any) -> Self:
         refuse_unknown(params, self.get_params(deep=False), type(self).__name__, ValueError)
-        return super().set_params(**params)  # type: ignore[no-any-return]
+        return super().set_params(**params)
 
     def _objective(self, target: Target) -> Objective:
         raise NotImplementedError
@@ -102,7 +102,9 @@ class Boosting(TreeModel):
         """
         refuse_unknown(unknown, (), f"{type(self).__name__}.fit", TypeError)
         start_time, earlier = time.monotonic(), self._model_to_continue()
-        data = self._check_further_data(X, y, sample_weight) if earlier else self._check_training_data(X, y, sample_weight)
+        data = (
+            self._check_further_data(X, y, sample_weight) if earlier else self._check_training_data(X, y, sample_weight)
+        )
         tables, labels = [data.features], [self._label(data.target, offset, groups, "")]
         if not (X_val is y_val is sample_weight_val is offset_val is groups_val is None):
             features, target = self._check_rows(data.schema, data.classes, X_val, y_val, sample_weight_val, "_val")
@@ -116,7 +118,9 @@ class Boosting(TreeModel):
         n_rows, given = tables[0].shape[0], plan.given
         given.setdefault("max_bins", default_bins(n_rows) if plan.is_default else MOST_BINS)
         constraints = check_constraints(self.monotonic_cst, self.interaction_cst, data.schema)
-        columns = Columns(data.schema, tables, labels[0], constraints, given["max_bins"], given["random_state"], self.n_jobs)
+        columns = Columns(
+            data.schema, tables, labels[0], constraints, given["max_bins"], given["random_state"], self.n_jobs
+        )
         if earlier:
             earlier, labels = resume(earlier, columns, labels, self.n_jobs)
         trainer = Trainer(columns, labels, objective, self.n_jobs, watcher.get(), earlier.n_rounds if earlier else 0)
@@ -177,7 +181,9 @@ class Boosting(TreeModel):
         if not (callback is None or callable(callback)):
             raise ValueError(f"callback must be a function, but is {callback!r}.")
         metric = find_metric(getattr(self, "metric", None), classes)
-        plan = Plan(n_rounds, self.early_stopping, given, self.derive_columns, metric, self.time_limit or math.inf, callback)
+        plan = Plan(
+            n_rounds, self.early_stopping, given, self.derive_columns, metric, self.time_limit or math.inf, callback
+        )
         return plan._replace(derive="all" if plan.is_default else "none") if plan.derive == AUTO else plan
 
     def _check_combinations(self, objective: Objective, earlier: Fitted | None) -> None:
@@ -204,7 +210,9 @@ class Boosting(TreeModel):
         names = schema.names or [f"x{position}" for position in range(schema.n_columns)]
         return [column.describe(names) for column in self._encoder.derived]
 
-    def _scores(self, X: Any, offset: Any, finish: Finish, shape: tuple[int, ...] = (), dtype: type = np.float64) -> Any:
+    def _scores(
+        self, X: Any, offset: Any, finish: Finish, shape: tuple[int, ...] = (), dtype: type = np.float64
+    ) -> Any:
         if offset is None:
             return self._predict(X, finish, shape, dtype)
         features = self._encode(X)
@@ -230,7 +238,12 @@ class Boosting(TreeModel):
     def _to_parts(self) -> Parts:
         parts = super()._to_parts()
         parts["parameters"] |= {name: STORED_FUNCTION for name, value in parts["parameters"].items() if callable(value)}
-        return parts | {"curve": self.learning_curve_, "link": self._link, "gains": self._gains, "boosters": self.boosters_}
+        return parts | {
+            "curve": self.learning_curve_,
+            "link": self._link,
+            "gains": self._gains,
+            "boosters": self.boosters_,
+        }
 
     def _restore(self, parts: Parts) -> None:
         super()._restore(parts)

@@ -199,9 +199,13 @@ class OwnLoss(Objective):
             with np.errstate(over="ignore"):
                 out[GRADIENT], out[CURVATURE] = gradient, curvature
         except (TypeError, ValueError) as error:
-            raise ValueError(f"loss must return gradients and curvatures, each of shape {scores.shape}: {error}.") from None
+            raise ValueError(
+                f"loss must return gradients and curvatures, each of shape {scores.shape}: {error}."
+            ) from None
         if not np.isfinite(out).all() or out[CURVATURE].min() < 0 or not out[CURVATURE].any():
-            raise ValueError("loss must return finite gradients, and curvatures that are positive. Use 1 if it has none.")
+            raise ValueError(
+                "loss must return finite gradients, and curvatures that are positive. Use 1 if it has none."
+            )
         return out.reshape(2, len(values), -1).transpose(0, 2, 1)
 
     def start(self, layout: Layout) -> Refresh:

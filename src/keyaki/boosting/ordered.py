@@ -27,7 +27,9 @@ _SHORTEST_BLOCK = 16
 
 
 @kernel
-def _sum_by_leaf(leaves: np.ndarray, gradient: np.ndarray, curvature: np.ndarray, weight: np.ndarray, out: np.ndarray) -> None:
+def _sum_by_leaf(
+    leaves: np.ndarray, gradient: np.ndarray, curvature: np.ndarray, weight: np.ndarray, out: np.ndarray
+) -> None:
     for row, leaf in enumerate(leaves):
         factor = weight[row] if len(weight) else 1.0
         out[np.uint32(leaf), GRADIENT] += gradient[row] * factor
@@ -74,7 +76,9 @@ class SupportingModels:
             steps = self._newton_steps(leaves[known], derivatives[:, known], self._weight[known], len(values))
             add_leaf_values(steps, leaves[start:stop], self._state.raw[output, start:stop])
 
-    def _newton_steps(self, leaves: np.ndarray, derivatives: np.ndarray, weight: np.ndarray, n_leaves: int) -> np.ndarray:
+    def _newton_steps(
+        self, leaves: np.ndarray, derivatives: np.ndarray, weight: np.ndarray, n_leaves: int
+    ) -> np.ndarray:
         sums, steps = np.zeros((n_leaves, 2)), self._steps
         _sum_by_leaf(leaves, derivatives[GRADIENT], derivatives[CURVATURE], weight, sums)
         pulls = sums[:, GRADIENT].clip(-steps.l1, steps.l1) - sums[:, GRADIENT]

@@ -149,7 +149,7 @@ class LambdaRank(Objective):
     def start(self, layout: Layout) -> Refresh:
         state, groups = layout.state, np.zeros(len(layout.state.roles), np.int64)
         for rows, numbers in zip(layout.tables, layout.groups, strict=True):
-            groups[rows] = numbers
+            groups[rows] = np.asarray(numbers)
         parts = (np.flatnonzero(state.roles > VALIDATION), np.flatnonzero(state.roles == VALIDATION))
         training, validation = (list_queries(rows, groups[rows], layout.problem.target[rows]) for rows in parts)
 

@@ -18,7 +18,9 @@ def default_recipes(trainer: Trainer, crosses: Sequence[Cross], given: Mapping[s
     columns, n_rows = trainer.columns, trainer.n_rows
     crossed = add_crosses(columns, crosses)
     basics = tuple(columns.add_basics(16))
-    leaf = Settings(max_leaf_nodes=31, min_samples_leaf=int(np.clip(n_rows // 40, 1, 20)), subsample=0.8, max_features=0.4)
+    leaf = Settings(
+        max_leaf_nodes=31, min_samples_leaf=int(np.clip(n_rows // 40, 1, 20)), subsample=0.8, max_features=0.4
+    )
     random = Settings(splitter="random", max_leaf_nodes=100, min_samples_leaf=3, max_features=0.5)
     return [
         Recipe("leafwise", leaf._replace(**given), basics + crossed, 16),

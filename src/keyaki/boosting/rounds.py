@@ -193,7 +193,9 @@ def run_rounds(member: Member, crew: Member, task: Task, state: State, space: Wo
                         differentiate_block(task.problem, None, block, space.lanes, state)
                     size_block(task.problem, block, state)
             if number == 0 or task.steps.roles_change:
-                draw_rows(chunk, task.steps.subsample, mix(task.steps.seed, task.steps.n_earlier_rounds + number), state)
+                draw_rows(
+                    chunk, task.steps.subsample, mix(task.steps.seed, task.steps.n_earlier_rounds + number), state
+                )
         if not meet(member):
             return
         if member.rank == 0:

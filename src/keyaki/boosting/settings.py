@@ -82,7 +82,9 @@ def _directions(given: Any, schema: Schema) -> np.ndarray:
     for column, direction in given.items() if hasattr(given, "items") else enumerate(given):
         position = _position(column, schema, "monotonic_cst")
         if direction not in (-1, 0, 1):
-            raise ValueError(f"monotonic_cst takes 1 (rising), -1 (falling) or 0, but has {direction!r} for {column!r}.")
+            raise ValueError(
+                f"monotonic_cst takes 1 (rising), -1 (falling) or 0, but has {direction!r} for {column!r}."
+            )
         if direction and isinstance(schema.types.get(position), CategoryType):
             raise ValueError(f"monotonic_cst has {column!r}, whose categories have no order. Give it as numbers.")
         directions[position] = direction

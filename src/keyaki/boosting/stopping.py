@@ -63,7 +63,9 @@ class Finding(NamedTuple):
 
 def learning_curve(boosters: Sequence[Booster]) -> dict[str, np.ndarray]:
     amounts = np.array([booster.amounts for booster in boosters])
-    losses: Any = sum(booster.losses * share for booster, share in zip(boosters, amounts / amounts.sum(axis=0), strict=True))
+    losses: Any = sum(
+        booster.losses * share for booster, share in zip(boosters, amounts / amounts.sum(axis=0), strict=True)
+    )
     losses = losses * boosters[0].job.objective.loss_unit
     return {name: losses[:, i] for i, name in enumerate(("train", "validation")) if amounts[0, i] > 0}
 

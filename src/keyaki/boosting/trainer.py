@@ -67,7 +67,9 @@ class Trainer:
         labels = Labels(
             target.take(rows), None if offset is None else offset[:, rows], None if groups is None else groups[rows]
         )
-        return Trainer(self.columns.on_rows(rows, labels, max_bins), [labels], self.objective, self.n_jobs, self._report)
+        return Trainer(
+            self.columns.on_rows(rows, labels, max_bins), [labels], self.objective, self.n_jobs, self._report
+        )
 
     def report(self, stage: str, n_done: int, n_planned: int | None) -> None:
         """Any thread may call this, and should do so often: it is where an abandoned task ends."""
@@ -84,9 +86,7 @@ class Trainer:
         """The results of a task for each item, where an item stands for a booster or for its folds."""
         results = {}
         try:
-            for_each(
-                range(len(items)), lambda i: results.update({i: task(items[i])}), self.n_side_by_side(len(items))
-            )
+            for_each(range(len(items)), lambda i: results.update({i: task(items[i])}), self.n_side_by_side(len(items)))
         except BaseException:
             self._is_abandoned = True
             raise

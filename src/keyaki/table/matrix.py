@@ -135,7 +135,7 @@ class Terms:
         if feature < schema.n_columns:
             return schema.names[feature] if schema.names else f"x{feature}"
         column = self.encoder.derived[feature - schema.n_columns]
-        return f"{self._name(column.source)}: {column.part if isinstance(column, CalendarPart) else 'statistic'}"
+        return f"{self._name(column.sources[0])}: {column.part if isinstance(column, CalendarPart) else 'statistic'}"
 
     def matrix(self, features: Features) -> Matrix:
         """The matrix of any table's features. An infinity is refused."""
@@ -308,7 +308,7 @@ def _derive(schema: Schema, features: Features, target: Target, most_levels: int
     kept: list[tuple[Derived, np.ndarray]] = [
         (column, values)
         for column, values in zip(derived, extended.columns[schema.n_columns :], strict=True)
-        if isinstance(column, LevelStatistic)
+        if not isinstance(column, CalendarPart)
         or _recurs(column.part, values[counted], features.columns[column.source][counted])
     ]
     columns = [*features.columns, *(values for _, values in kept)]

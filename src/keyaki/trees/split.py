@@ -212,7 +212,7 @@ def _scan_categories(histogram: np.ndarray, column: Any, keys: np.ndarray, leaf:
             gradient += where(is_left, full(TILE, histogram[GRADIENT, cell], histogram.dtype), 0)
             curvature += where(is_left, full(TILE, histogram[CURVATURE, cell], histogram.dtype), 0)
             n_rows += where(is_left, full(TILE, histogram[COUNT, cell], histogram.dtype), 0)
-        gains = split_gains((gradient, curvature, n_rows), np.int8(0), leaf, rules)
+        gains = split_gains((gradient, curvature, n_rows), np.int8(0), leaf, rules)  # type: ignore[arg-type]
         best, cuts = where(gains > best, gains, best), where(gains > best, own & 255, cuts)
     return best, cuts
 

@@ -75,7 +75,9 @@ def _offer(bins: Bins, columns: range, n_leaves: int, rules: Rules, seed: int, s
             continue
         has_side_to_learn = not column.is_category and _has_missing(shared.histograms, column, leaves)
         drawn = 1 + mix(seed, place) % max(column.n_bins - 2 + has_side_to_learn, 1)
-        tried = range(drawn, drawn + 1) if rules.is_random and not column.is_category else range(np.int64(column.n_bins))
+        tried = (
+            range(drawn, drawn + 1) if rules.is_random and not column.is_category else range(np.int64(column.n_bins))
+        )
         for attempt in range(1 + has_side_to_learn):
             _total_gains(shared.histograms, column, attempt > 0, leaves, rules, gains)
             if largest(load(gains, 0, 256)) > best:
@@ -146,7 +148,9 @@ def grow_symmetric(
         column, first_new = bins.columns[question.column], n_leaves
         narrow(question.column, 0, 0, own.candidates)  # leaf 0 stands for the whole tree
         for leaf in range(first_new):
-            _total_gains(shared.histograms, column, question.missing_right, leaves[leaf : leaf + 1], rules, own.level_gains)
+            _total_gains(
+                shared.histograms, column, question.missing_right, leaves[leaf : leaf + 1], rules, own.level_gains
+            )
             choice = own.choices[leaf]
             choice.gain = own.level_gains[question.last_left_bin]
             if choice.gain > 0 and n_leaves < limits.max_leaves:

@@ -15,7 +15,7 @@ LEAF = np.dtype(
     [(name, np.int64) for name in ("gradient", "curvature", "n_rows", "depth", "slot")]
     + [(name, np.float64) for name in ("lowest", "highest")]  # the bounds on its value
 )
-# Which leaf is split next. If `max_leaves` cannot be reached, any order gives the same tree, and depth first is quicker.
+# Which leaf is split next. If `max_leaves` cannot be reached, any order gives one tree, and depth first is quicker.
 DEPTH_FIRST, BEST_FIRST, LEVEL_FIRST, SYMMETRIC = range(4)
 _HISTOGRAM_BYTES = 2**29  # past this, the least promising leaves give theirs up and refill them if needed
 _MOST_ROWS_PER_LEAF_TO_COPY = 200  # dividing this many costs less than fetching them from another core
