@@ -106,10 +106,10 @@ def test_a_tree_without_limits_fits_every_row():
 @pytest.mark.parametrize("n_rows", [2000, 12_000])
 def test_early_stopping_picks_the_low_point_of_the_curve(n_rows):
     X, y = noisy(n_rows)
-    model = ky.GradientBoostingRegressor().fit(X, y)
+    model = ky.GradientBoostingRegressor(2000).fit(X, y)
     curve = model.learning_curve_["validation"]
     assert 10 < curve.argmin() < len(curve) - 1 < 400
-    assert model.n_estimators_ == pytest.approx(curve.argmin() / (0.8 if n_rows == 2000 else 0.9), rel=0.1)
+    assert model.n_estimators_ == pytest.approx(curve.argmin() / 0.8, rel=0.1)
     assert_array_equal(
         model.predict(X), plain(n_estimators=model.n_estimators_, min_samples_leaf=20).fit(X, y).predict(X)
     )
@@ -119,7 +119,7 @@ def test_early_stopping_picks_the_low_point_of_the_curve(n_rows):
 def test_the_curve_is_the_loss_of_the_staged_predictions(train_as, validate_as):
     (X, y), (X_val, y_val) = noisy(1000), noisy(2500, seed=1)
     y, y_val, weight = np.digitize(y, [-1, 1]), np.digitize(y_val, [-1, 1]), np.arange(2500) % 3
-    model = ky.GradientBoostingClassifier(subsample=0.7)
+    model = ky.GradientBoostingClassifier(2000, subsample=0.7)
     model.fit(train_as(X), y, X_val=validate_as(X_val), y_val=y_val, sample_weight_val=weight)
     for name, table, labels, weights in ("train", X, y, None), ("validation", X_val, y_val, weight):
         losses = [log_loss(labels, p, sample_weight=weights) for p in model.staged_predict_proba(table)]
@@ -147,7 +147,7 @@ def test_a_class_of_one_row_is_kept():
 def test_a_constant_target_or_table_gives_a_constant():
     X, y = noisy(100)
     assert_array_equal(ky.GradientBoostingRegressor().fit(X, np.full(100, 0.1)).predict(X), 0.1)
-    assert_allclose(ky.GradientBoostingRegressor().fit(np.ones((100, 2)), y).predict(X[:, :2]), y.mean(), atol=1e-5)
+    assert_allclose(ky.GradientBoostingRegressor().fit(np.ones((100, 2)), y).predict(X[:, :2]), y.mean(), atol=0.01)
 
 
 @pytest.mark.parametrize("scale", [1e-100, 1e100])

@@ -11,17 +11,14 @@ from keyaki.table.target import Target
 from keyaki.trees.ensemble import Ensemble, join
 from keyaki.trees.units import CURVATURE, GRADIENT
 
-_PULL = 4.0  # towards equal weights, worth this many validation rows
+_PULL = 15.0  # towards equal weights, worth this many validation rows
 _LEAST_WEIGHT = 0.1  # a booster with less does not repay its time
 _N_STEPS, _N_SWEEPS = 4, 200
 _TOLERANCE = 0.02
 
 
 def blend_weights(objective: Objective, targets: Sequence[Target], findings: Sequence[Finding]) -> np.ndarray:
-    """Weights, none negative, under which the boosters' moves from their start fit the validation rows best.
-
-    They need not sum to 1: how far the sum exceeds that undoes the timidity of an average, which calibrates it.
-    """
+    """Weights that sum to 1, under which the boosters' moves from their start fit the validation rows best."""
     losses = np.array([finding.loss for finding in findings])
     if not objective.is_pointwise or objective.revalues_leaves:  # no curvature to go by
         is_kept = losses <= losses.min() + _TOLERANCE * abs(losses.min())
@@ -33,7 +30,7 @@ def blend_weights(objective: Objective, targets: Sequence[Target], findings: Seq
     is_kept = weights >= min(_LEAST_WEIGHT, weights.max())
     if not is_kept.all():
         weights[is_kept] = _fit_weights(objective, target, findings[0].start, moves[is_kept])
-    return weights * is_kept
+    return weights * is_kept / weights[is_kept].sum()
 
 
 def _fit_weights(objective: Objective, target: Target, start: np.ndarray, moves: np.ndarray) -> np.ndarray:
@@ -54,7 +51,7 @@ def _fit_weights(objective: Objective, target: Target, start: np.ndarray, moves:
                 step = max(-slope[i] / bend[i, i], -weights[i])
                 weights[i] += step
                 slope += step * bend[i]
-    return weights
+    return weights / weights.sum() if weights.any() else equal
 
 
 def interleave(n_rounds: Sequence[int]) -> np.ndarray:

@@ -29,6 +29,7 @@ from keyaki.table.encoder import Encoder
 from keyaki.table.features import DenseFeatures, Features
 from keyaki.table.grid import MOST_BINS, make_grid
 from keyaki.table.schema import Schema, TimeType
+from keyaki.trees.predictor import Predictor
 
 
 class _Effect(NamedTuple):
@@ -210,3 +211,10 @@ def _are_alike(a: Derived, b: Derived) -> bool:
     if type(a) is not type(b) or a.sources != b.sources:
         return False
     return all(np.array_equal(getattr(a, field.name), getattr(b, field.name)) for field in fields(a))
+
+
+def raw_scores(predictor: Predictor, features: Features, n_jobs: int | None) -> np.ndarray:
+    """(n_outputs, n_rows)."""
+    out = np.empty((len(predictor.ensemble.baseline), features.shape[0]))
+    predictor.score(features, n_jobs, lambda rows, raw: np.copyto(out[:, rows], raw[:, : rows.stop - rows.start]))
+    return out

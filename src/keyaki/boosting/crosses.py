@@ -7,13 +7,16 @@ scout, and the ones that it gains most from are kept.
 import math
 import time
 from collections import Counter
-from collections.abc import Sequence
-from itertools import chain, combinations
+from collections.abc import Callable, Sequence
+from functools import cache
+from itertools import chain, combinations, islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from keyaki.boosting.columns import Columns
+from keyaki._native.draws import draw_for_rows
+from keyaki.boosting.columns import Columns, raw_scores
+from keyaki.boosting.gradients import DRAWN, VALIDATION
 from keyaki.boosting.settings import Settings
 from keyaki.boosting.stopping import Clock, rows_to_set_aside, run_until_stale
 from keyaki.boosting.trainer import Fold, Recipe, Trainer
@@ -21,11 +24,13 @@ from keyaki.table.derived import Arithmetic
 from keyaki.table.features import DenseFeatures, gather
 from keyaki.table.schema import TimeType
 from keyaki.trees.ensemble import Ensemble
+from keyaki.trees.predictor import Predictor
 
 _MOST_SCOUTED_ROWS, _SCOUT_BINS = 40_000, 62
 _MOST_SCOUT_ROUNDS, _MOST_SCOUT_TREES = 60, 300
 _N_NUMBER_PAIRS, _N_CATEGORY_PAIRS, _N_CATEGORY_TRIPLES = 15, 28, 12
 _MOST_KEPT = 16
+_LEAST_HARM = 0.003  # as a share of the loss
 _LEAST_GAIN = 0.02  # combinations are slow to predict with, and must cut the scout's loss by this share
 _FEWEST_EDGES = 3  # arithmetic on a yes-or-no column says nothing that two splits cannot
 
@@ -44,7 +49,9 @@ class Survey(NamedTuple):
 
     loss: float
     gains: np.ndarray  # of each feature
+    column_gains: np.ndarray  # of each of the user's columns
     ties: Counter[tuple[int, ...]]  # for two of the user's columns: the gain of splits on one just below the other
+    ensemble: Ensemble
 
 
 def add_crosses(columns: Columns, crosses: Sequence[Cross]) -> tuple[int, ...]:
@@ -69,7 +76,7 @@ def find_crosses(whole: Trainer, kinds: str, seed: int, deadline: float) -> list
     first = _scout(trainer, scout, folds[0], deadline)
     found: list[Cross] = []
     if kinds != "categories":
-        found += _screen(trainer, scout, folds[0], _arithmetic(columns, first), deadline)[0]
+        found += _screen(trainer, scout, folds[0], _arithmetic(trainer, first, folds[0]), deadline)[0]
     if kinds != "numbers":
         candidates = _combinations(columns, first, trainer.objective.n_outputs)
         best, loss = _screen(trainer, scout, folds[0], candidates, deadline)
@@ -112,7 +119,9 @@ def _scout(trainer: Trainer, recipe: Recipe, fold: Fold, deadline: float) -> Sur
     )
     ensemble, gains = boosters[0].ensemble(finding.n_rounds)
     by_feature = np.bincount(ensemble.splits["feature"], gains, encoder.n_features)
-    return Survey(finding.loss, by_feature, _ties(ensemble, gains, encoder.sources))
+    return Survey(
+        finding.loss, by_feature, encoder.share_out(by_feature), _ties(ensemble, gains, encoder.sources), ensemble
+    )
 
 
 def _ties(ensemble: Ensemble, gains: np.ndarray, sources: np.ndarray) -> Counter[tuple[int, ...]]:
@@ -127,16 +136,43 @@ def _ties(ensemble: Ensemble, gains: np.ndarray, sources: np.ndarray) -> Counter
     return ties
 
 
-def _arithmetic(columns: Columns, survey: Survey) -> list[Cross]:
+def _shuffle_test(trainer: Trainer, survey: Survey, fold: np.ndarray) -> Callable[[int], bool]:
+    """Tells whether shuffling one of the user's columns harms the scout on the validation rows."""
+    objective, (target, offset, _), encoder = trainer.objective, trainer.labels[0], trainer.columns.encoder
+    if not objective.is_pointwise:
+        return lambda column: True
+    rows, predictor = np.flatnonzero(fold == VALIDATION), Predictor(survey.ensemble, encoder.n_levels)
+    table = [column[rows] for column in trainer.columns.features(range(encoder.n_features), fold)[0].columns]
+    held, sources = target.take(rows), encoder.sources.tolist()
+    state, refresh = objective.start_apart(
+        held._replace(values=held.values / objective.unit), np.full(len(rows), DRAWN)
+    )
+    order = np.argsort(draw_for_rows(0, len(rows)))
+
+    def loss_without(column: int) -> float:
+        shuffled = [
+            values[order] if source == column else values for values, source in zip(table, sources, strict=True)
+        ]
+        raw = raw_scores(predictor, DenseFeatures(shuffled, len(rows)), 1)
+        state.raw[:, : len(rows)] = (raw if offset is None else raw + offset[:, rows]) / objective.unit
+        return float(refresh()[0])
+
+    loss = loss_without(-1)
+    return cache(lambda column: loss_without(column) > loss + _LEAST_HARM * abs(loss))
+
+
+def _arithmetic(trainer: Trainer, survey: Survey, fold: np.ndarray) -> list[Cross]:
+    """A column of noise is left out, for it would share the credit for its partner's effect."""
+    columns, matters = trainer.columns, _shuffle_test(trainer, survey, fold)
     types: dict[int, Any] = columns.encoder.schema.types
 
     def can_pair(a: int, b: int) -> bool:
         are_numbers = all(j not in columns.encoder.n_levels and columns.n_edges(j) >= _FEWEST_EDGES for j in (a, b))
         are_alike = isinstance(types.get(a), TimeType) == isinstance(types.get(b), TimeType)
-        return are_numbers and are_alike and columns.constraints.allow((a, b))
+        return are_numbers and are_alike and columns.constraints.allow((a, b)) and matters(a) and matters(b)
 
     found: list[Cross] = []
-    for pair in [pair for pair, _ in survey.ties.most_common() if can_pair(*pair)][:_N_NUMBER_PAIRS]:
+    for pair in islice((pair for pair, _ in survey.ties.most_common(200) if can_pair(*pair)), _N_NUMBER_PAIRS):
         if isinstance(types.get(pair[0]), TimeType):
             found.append(Arithmetic(pair, "+", -1.0))
             continue
@@ -158,7 +194,7 @@ def _spread(values: np.ndarray) -> float:
 
 
 def _combinations(columns: Columns, survey: Survey, n_outputs: int) -> list[Cross]:
-    gains = columns.encoder.share_out(survey.gains)
+    gains = survey.column_gains
     ranked = sorted((j for j in columns.encoder.n_levels if gains[j] > 0), key=lambda j: -gains[j])[:10]
     found: list[Cross] = []
     for size, most in (2, _N_CATEGORY_PAIRS), (3, _N_CATEGORY_TRIPLES):

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keyaki.boosting.columns import Columns
+from keyaki.boosting.columns import Columns, raw_scores
 from keyaki.boosting.job import Labels
 from keyaki.boosting.training import Result
 from keyaki.table.encoder import Encoder
@@ -40,13 +40,8 @@ def resume(earlier: Fitted, columns: Columns, labels: Sequence[Labels], n_jobs: 
     predictor = Predictor(ensemble, columns.encoder.n_levels)
 
     def shift(features: Features, each: Labels) -> Labels:
-        offset = np.zeros((len(ensemble.baseline), features.shape[0])) if each.offset is None else each.offset.copy()
-
-        def add(rows: slice, raw: np.ndarray) -> None:
-            offset[:, rows] += raw[:, : rows.stop - rows.start]
-
-        predictor.score(features, n_jobs, add)
-        return each._replace(offset=offset)
+        raw = raw_scores(predictor, features, n_jobs)
+        return each._replace(offset=raw if each.offset is None else raw + each.offset)
 
     return earlier._replace(ensemble=ensemble), list(map(shift, columns.features(), labels))
 

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from keyaki.boosting.gradients import DRAWN, IGNORED, VALIDATION
 from keyaki.table.frames import as_array
-from keyaki.table.target import check_numbers, distinct_labels, refuse_rows
+from keyaki.table.target import Target, check_numbers, distinct_labels, refuse_rows
 
 MOST_RELEVANCE = 31
 
@@ -35,3 +36,23 @@ def check_range(values: np.ndarray, weight: np.ndarray | None, loss: Any, name: 
         refuse_rows((values <= 0) & is_counted, name, "zero or negative, which the gamma loss cannot take,")
     if loss == "lambdarank":
         refuse_rows((values > MOST_RELEVANCE) & is_counted, name, f"above {MOST_RELEVANCE}, the highest relevance,")
+
+
+def check_splits(splits: Any, target: Target) -> list[np.ndarray]:
+    """The roles of the rows in each of the user's folds."""
+    n_rows, folds = len(target.values), []
+    is_counted = np.ones(n_rows, bool) if target.weight is None else target.weight > 0
+    for split in () if splits is None else splits:
+        fold = np.full(n_rows, IGNORED, np.uint8)
+        try:
+            training, validation = map(np.asarray, split)
+            fold[validation], fold[training] = VALIDATION, DRAWN
+        except (TypeError, ValueError, IndexError) as error:
+            raise ValueError(f"splits must hold pairs of row numbers, to train and to validate on: {error}.") from None
+        if (fold[validation] == DRAWN).any():
+            raise ValueError("splits has a row on both sides of one pair. Keep it on one side.")
+        if is_counted[training].any() and is_counted[validation].any():
+            folds.append(fold)
+    if splits is not None and not folds:
+        raise ValueError("splits needs a pair with rows to train on and rows to validate on, of weight above zero.")
+    return folds

@@ -13,7 +13,7 @@ from keyaki._progress import watcher
 from keyaki.base import TrainingData
 from keyaki.boosting.columns import Columns
 from keyaki.boosting.fitted import Fitted, conclude, resume
-from keyaki.boosting.inputs import check_groups, check_offset, check_range
+from keyaki.boosting.inputs import check_groups, check_offset, check_range, check_splits
 from keyaki.boosting.job import Labels
 from keyaki.boosting.metrics import find_metric
 from keyaki.boosting.objectives import Objective
@@ -86,6 +86,7 @@ class Boosting(TreeModel):
         *,
         offset: Any = None,
         groups: Any = None,
+        splits: Any = None,
         X_val: Any = None,
         y_val: Any = None,
         sample_weight_val: Any = None,
@@ -97,7 +98,8 @@ class Boosting(TreeModel):
         """Learn from a table and its target.
 
         `offset` is added to each row's raw score. `groups` gives each row's query or customer; a group's rows are
-        set aside together. If `X_val` and `y_val` are given, early stopping watches them and sets no rows aside.
+        set aside together. `splits`, pairs of training and validation row numbers, says which to set aside instead.
+        If `X_val` and `y_val` are given, early stopping watches them and sets no rows aside.
         `callback` is called with a `Round` after each round of the model, and stops the fit by returning True.
         """
         refuse_unknown(unknown, (), f"{type(self).__name__}.fit", TypeError)
@@ -109,6 +111,8 @@ class Boosting(TreeModel):
         if not (X_val is y_val is sample_weight_val is offset_val is groups_val is None):
             features, target = self._check_rows(data.schema, data.classes, X_val, y_val, sample_weight_val, "_val")
             tables, labels = [*tables, features], [*labels, self._label(target, offset_val, groups_val, "_val")]
+            if splits is not None:
+                raise ValueError("splits and X_val both say what to validate on. Give only one.")
             if (offset is None) != (offset_val is None):
                 raise ValueError("With X_val, offset and offset_val go together. Give both or neither.")
         labels = self._weigh_classes(labels, data.classes)
@@ -124,7 +128,7 @@ class Boosting(TreeModel):
         if earlier:
             earlier, labels = resume(earlier, columns, labels, self.n_jobs)
         trainer = Trainer(columns, labels, objective, self.n_jobs, watcher.get(), earlier.n_rounds if earlier else 0)
-        result = train(trainer, plan, start_time)
+        result = train(trainer, plan, check_splits(splits, labels[0].target), start_time)
 
         encoder, ensemble, self._gains, self.boosters_ = conclude(result, columns.encoder, earlier)
         self._adopt(encoder, data.classes)

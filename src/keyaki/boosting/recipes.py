@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from keyaki.boosting.crosses import Cross, add_crosses
 from keyaki.boosting.settings import Settings
 from keyaki.boosting.trainer import Recipe, Trainer
@@ -17,12 +15,17 @@ def default_bins(n_rows: int) -> int:
 def default_recipes(trainer: Trainer, crosses: Sequence[Cross], given: Mapping[str, Any]) -> list[Recipe]:
     columns, n_rows = trainer.columns, trainer.n_rows
     crossed = add_crosses(columns, crosses)
-    basics = tuple(columns.add_basics(16))
-    leaf = Settings(
-        max_leaf_nodes=31, min_samples_leaf=int(np.clip(n_rows // 40, 1, 20)), subsample=0.8, max_features=0.4
-    )
-    random = Settings(splitter="random", max_leaf_nodes=100, min_samples_leaf=3, max_features=0.5)
+    basics, rich = tuple(columns.add_basics(16)), tuple(columns.add_basics(8))
+    l2, least_rows = trainer.row_curvature, min(max(n_rows // 40, 1), 20)
+    leafwise = Settings(0.1, min_samples_leaf=least_rows, l2_regularization=l2, subsample=0.8, max_features=0.4)
+    symmetric = Settings(0.15, "symmetric", 6, None, 1, l2_regularization=3 * l2, subsample=0.8, max_features=0.5)
+    random = Settings(0.1, max_leaf_nodes=100, min_samples_leaf=3, l2_regularization=0.3 * l2, max_features=0.5)
+    recipes = [
+        Recipe("random", random._replace(splitter="random"), basics, 16),
+        Recipe("symmetric", symmetric, rich + crossed),
+        Recipe("leafwise", leafwise, basics + crossed, 16),
+    ]
     return [
-        Recipe("leafwise", leaf._replace(**given), basics + crossed, 16),
-        Recipe("random", random._replace(**given), basics + crossed, 16),
+        recipe._replace(settings=recipe.settings._replace(**{**given, "random_state": given["random_state"] + number}))
+        for number, recipe in enumerate(recipes)
     ]

@@ -60,6 +60,13 @@ class Finding(NamedTuple):
     scores: np.ndarray  # the same, near the best round
     is_cut_short: bool  # by the clock or the callback
 
+    def most_rounds_as_good(self, link: str) -> int:
+        """The most rounds under which the validation rows are at least 1 / e as likely as under the best."""
+        if "metric" in self.curve:
+            return self.n_rounds
+        slack = (1.0 if link in ("logit", "softmax") else 2 * abs(self.loss)) / self.scores.shape[1]
+        return int(np.flatnonzero(self.curve["validation"] <= self.loss + slack).max(initial=self.n_rounds))
+
 
 def learning_curve(boosters: Sequence[Booster]) -> dict[str, np.ndarray]:
     amounts = np.array([booster.amounts for booster in boosters])

@@ -10,6 +10,7 @@ import numpy as np
 from keyaki.boosting.blend import blend_weights, interleave, merge
 from keyaki.boosting.booster import Booster
 from keyaki.boosting.crosses import Cross, add_crosses, find_crosses
+from keyaki.boosting.gradients import DRAWN
 from keyaki.boosting.metrics import Metric
 from keyaki.boosting.recipes import default_recipes
 from keyaki.boosting.settings import plain_settings
@@ -63,12 +64,12 @@ class Result(NamedTuple):
     parts: list[Part]
 
 
-def train(trainer: Trainer, plan: Plan, start_time: float) -> Result:
+def train(trainer: Trainer, plan: Plan, own_folds: Sequence[Fold], start_time: float) -> Result:
     """With validation rows of the user's, or on a very large table, the booster that is searched is also kept."""
     scouted_by, searched_by, done_by = (start_time + share * plan.time_limit for share in (*_SHARES_OF_TIME, 1))
     is_validated = len(trainer.labels) > 1
-    folds: Sequence[Fold] = [None] if is_validated else []
-    if plan.early_stopping and not is_validated:
+    folds: Sequence[Fold] = [None] if is_validated else own_folds
+    if plan.early_stopping and not folds:
         folds = rows_to_set_aside(trainer.labels[0], plan.given["random_state"])
     crosses = find_crosses(trainer, plan.derive, plan.given["random_state"], scouted_by)
     is_default = plan.is_default and bool(folds)
@@ -77,7 +78,7 @@ def train(trainer: Trainer, plan: Plan, start_time: float) -> Result:
 
     if not (plan.early_stopping and folds):
         return _grow(trainer, [Part(recipes[0], plan.n_rounds or _ROUNDS_WITHOUT_STOPPING)], plan, done_by)
-    if len(recipes) == 1 and (is_validated or trainer.n_rows > _MOST_ROWS_TO_REFIT):
+    if len(recipes) == 1 and (is_validated or (trainer.n_rows > _MOST_ROWS_TO_REFIT and not own_folds)):
         return _grow_until_stale(trainer, recipes[0], folds[0], plan, done_by)
     parts, curve = _search(trainer, recipes, folds, plan, searched_by)
     return _grow(trainer, parts, plan, done_by)._replace(curve=curve)
@@ -111,12 +112,13 @@ def _search(
 
     findings, (targets, *_) = zip(*trainer.each(recipes, search), strict=True)
     weights = blend_weights(trainer.objective, targets, findings) if len(recipes) > 1 else np.ones(1)
-    learned_share = 1.0 if folds[0] is None else 1 - len(targets[0].values) / len(folds[0])
+    learned_share = max(np.mean([1.0 if fold is None else np.mean(fold == DRAWN) for fold in folds]).item(), 0.7)
     parts = []
     for recipe, finding, weight in zip(recipes, findings, weights.tolist(), strict=True):
         slowing = _SLOWING if slows and not finding.is_cut_short else 1.0
         settings = recipe.settings._replace(learning_rate=recipe.settings.learning_rate / slowing)
-        n_rounds = round(finding.n_rounds * slowing / learned_share)  # more rows bear more rounds
+        n_rounds = finding.most_rounds_as_good(trainer.objective.link) if plan.is_default else finding.n_rounds
+        n_rounds = round(n_rounds * slowing / learned_share)  # more rows bear more rounds
         parts.append(Part(recipe._replace(settings=settings), min(n_rounds, plan.n_rounds or _MOST_ROUNDS), weight))
     return [part for part in parts if part.weight] or [parts[0]._replace(n_rounds=1)], findings[weights.argmax()].curve
 
