@@ -19,7 +19,6 @@ _CYCLES_PER_SECOND = 3e9
 _LONG_FIT = 30.0  # seconds
 _CYCLES_FOR_ALL_THREADS = 1e8  # smaller problems are shared out whole
 _CYCLES_FOR_A_THREAD = 3e6  # still smaller ones spend their time in Python, where threads only queue
-_SHARE_OF_TOL = 0.05  # that rounding may add to a prediction
 
 
 class Fit(NamedTuple):
@@ -32,7 +31,7 @@ def announce_if_long(space: Space, problem_sizes: np.ndarray, C: float, n_fits: 
     """Warn, before any work, of a fit that is likely to take long. The estimate is good to a factor of about 3."""
     is_linear = space.kernel.kind == LINEAR
     cycles = float(np.square(problem_sizes, dtype=float).sum()) * (5 if is_linear else 1.5 * space.cycles_per_value)
-    cycles *= n_fits * math.sqrt(min(max(C, 1), 1000))
+    cycles = n_fits * (cycles * math.sqrt(min(max(C, 1), 1000)) + len(problem_sizes) * _CYCLES_FOR_A_THREAD)
     seconds = cycles / _CYCLES_PER_SECOND / thread_count(n_jobs, cycles / _CYCLES_FOR_ALL_THREADS)
     if seconds > _LONG_FIT:
         wait = f"{seconds / 3600:,.0f} hours" if seconds > 7200 else f"{max(seconds / 60, 1):.0f} min"
@@ -83,7 +82,7 @@ def assemble(
     space: Space, support: np.ndarray, groups: list[Group], solutions: list[Solution], settings: Settings
 ) -> Fit:
     intercepts = np.array([solution.intercept for solution in solutions])
-    machine = Machine(space.kernel, space.rows.take(support), groups, intercepts, _SHARE_OF_TOL * settings.largest_gap)
+    machine = Machine(space.kernel, space.rows.take(support), groups, intercepts, settings.largest_gap)
     if space.kernel.kind == LINEAR:
         machine.intercepts -= np.einsum("ij,j->i", machine.normals.dense, space.centre)
     return Fit(machine, support, np.array([solution.n_steps for solution in solutions]))
