@@ -22,7 +22,7 @@ class NameOrFunction(NamedTuple):
 
 
 def _or_auto(rule: Allowed | OneOf) -> Either:
-    return Either((OneOf((AUTO,)), rule))
+    return Either((rule, OneOf((AUTO,))))
 
 
 RULES: dict[str, Any] = {
