@@ -17,6 +17,7 @@ import skglm
 from scipy import sparse
 from scipy.special import logsumexp
 from sklearn import linear_model, svm
+from sklearn.base import clone
 from sklearnex import linear_model as onedal
 from threadpoolctl import threadpool_limits
 
@@ -24,6 +25,7 @@ import keyaki as ky
 from benchmarks.harness import figure, print_table
 
 GOOD = 1e-4
+REQUIRED = 2  # below this ratio, keyaki is also timed at the peer's objective
 MANY = 10_000  # iterations
 SECONDS_OF_REPEATS, SECONDS_TO_GIVE_UP = 0.4, 2.0
 
@@ -57,7 +59,9 @@ class Table(NamedTuple):
         effects[:200] = rng.normal(size=effects[:200].shape) / np.sqrt(np.arange(1, min(p, 200) + 1))[:, None]
         scores = X @ effects
         scores = 2 * (scores - scores.mean(axis=0)) / scores.std() + rng.standard_normal(scores.shape, self.dtype)
-        return X, scores.argmax(axis=1) if self.n_classes > 2 else (scores[:, 0] > 0) * 1 if self.n_classes else scores[:, 0]
+        return X, scores.argmax(axis=1) if self.n_classes > 2 else (scores[:, 0] > 0) * 1 if self.n_classes else scores[
+            :, 0
+        ]
 
 
 def coefficients(model):
@@ -120,7 +124,9 @@ def logistic(X, y, share=0):
 
     def scikit(solver, f):
         scaling = {"intercept_scaling": 10} if solver == "liblinear" else {}  # it penalises the intercept
-        return linear_model.LogisticRegression(alpha=alpha, l1_ratio=ratio, solver=solver, tol=1e-4 * f, max_iter=MANY, **scaling)
+        return linear_model.LogisticRegression(
+            alpha=alpha, l1_ratio=ratio, solver=solver, tol=1e-4 * f, max_iter=MANY, **scaling
+        )
 
     is_narrow = X.shape[1] * y.max() <= 1000
     solvers = ["liblinear"] if share else ["lbfgs", "newton-cg", *["newton-cholesky"] * int(is_narrow)]
@@ -205,13 +211,25 @@ def time_peer(make, X, y, objective, goal):
     return seconds, value, model
 
 
+def time_to_reach(goal, model, X, y, objective):
+    """keyaki's fit time at the loosest tolerance that gives an objective this low. None if that is no looser one."""
+    default = model.tol or 1e-6
+    for tol in default * np.geomspace(10_000, 10**0.5, 8):
+        looser = clone(model).set_params(tol=tol).fit(X, y)
+        if objective(X, y, looser) <= goal:
+            return least_time(partial(looser.fit, X, y)) if looser.n_iter_ < model.n_iter_ else None
+    return None
+
+
 def measure(name, contenders, table, options):
     X, y = table.make()
     objective, ours, peers = contenders(X, y)
-    ours.set_params(standardize=False, n_jobs=options.threads).fit(X, y)
+    ours.set_params(standardize=False, n_jobs=options.threads).fit(X, y).predict(X[:1])
     seconds, value = least_time(lambda: ours.fit(X, y)), objective(X, y, ours)
     print(f"{name}: keyaki {seconds * 1000:.2f} ms, {ours.n_iter_} iterations, {value:.9g}", file=sys.stderr)
-    results = {peer: time_peer(make, X, y, objective, value) for peer, make in peers.items() if options.libraries.search(peer)}
+    results = {
+        peer: time_peer(make, X, y, objective, value) for peer, make in peers.items() if options.libraries.search(peer)
+    }
     if not results:
         return None
     for peer, (its_seconds, its_value, _) in results.items():
@@ -220,7 +238,9 @@ def measure(name, contenders, table, options):
     (its_seconds, its_value, theirs), least = results[best], min(value, *(result[1] for result in results.values()))
     ratio = least_time(lambda: theirs.predict(X)) / least_time(lambda: ours.predict(X))
     times = [figure(seconds * 1000), best, figure(its_seconds * 1000), f"**{its_seconds / seconds:.1f}×**"]
-    return [name, *times, f"{value / least - 1:.0e}", f"{its_value / least - 1:.0e}", f"{ratio:.1f}×"]
+    matched = its_seconds < REQUIRED * seconds and time_to_reach(its_value, ours, X, y, objective)
+    excesses = [f"{each / least - 1:.0e}" for each in (value, its_value)]
+    return [name, *times, *excesses, f"{its_seconds / matched:.1f}×" if matched else "", f"{ratio:.1f}×"]
 
 
 def print_limits():
@@ -238,6 +258,7 @@ def run(options):
         named = ((f"{method}, {table}", contenders, table) for method, contenders, table in CASES)
         rows = [row for case in named if options.cases.search(case[0]) and (row := measure(*case, options))]
         if rows:
-            header = ["Case", "keyaki", "Fastest peer", "Its time", "Against it", "Our excess", "Its excess", "Predict"]
+            header = ["Case", "keyaki", "Fastest peer", "Its time", "Against it", "Our excess", "Its excess"]
+            header += ["At its objective", "Predict"]
             print_table("Linear models: fit, in milliseconds", header, rows)
             print_limits()

@@ -8,9 +8,11 @@ from scipy import sparse
 from keyaki._native.cache import cache_folder
 from keyaki.boosting.estimators import GradientBoostingClassifier, GradientBoostingRegressor
 from keyaki.ensembles.forest_estimators import RandomForestClassifier
+from keyaki.linear.logistic import LogisticRegression
 from keyaki.neighbors.estimators import KNeighborsClassifier
 from keyaki.quinlan.estimators import C45Classifier
 from keyaki.svm.estimators import SVC
+from keyaki.svm.linear_estimators import LinearSVC
 
 
 def warm_up() -> Path:
@@ -18,6 +20,7 @@ def warm_up() -> Path:
     X = np.random.default_rng(0).normal(size=(100, 4))
     _warm_boosting(X)
     _warm_trees(X)
+    _warm_linear(X)
     _warm_neighbors_and_kernels(X)
     if not any(cache_folder().glob("*")):
         raise ValueError(f"{cache_folder()} cannot be written to. Set KEYAKI_CACHE_DIR to a folder that can.")
@@ -37,10 +40,20 @@ def _warm_trees(X: np.ndarray) -> None:
     C45Classifier().fit(X, X[:, 0] > 0).predict(X)
 
 
+def _warm_linear(X: np.ndarray) -> None:
+    long, wide = np.tile(X, (300, 1)), sparse.random_array((300, 3000), density=0.01, format="csr", random_state=0)
+    for table in long, long.astype(np.float32), wide, wide.astype(np.float32):
+        labels = np.arange(table.shape[0]) % 3
+        for model in LogisticRegression(), LinearSVC(loss="hinge"), LinearSVC(solver="pegasos", tol=0.1):
+            model.fit(table, labels).predict(table)
+        LogisticRegression(0.3, l1_ratio=1).fit(table, labels > 0).predict_proba(table)
+
+
 def _warm_neighbors_and_kernels(X: np.ndarray) -> None:
     tall, wide = np.tile(X, (200, 1)), np.tile(X, 20)  # for a tree's upper levels, and the cache of kernel rows
     for table in tall, X.astype(np.float32), sparse.csr_array(X):
         KNeighborsClassifier().fit(table, np.arange(table.shape[0]) % 2).predict(table[:1])
     KNeighborsClassifier(metric="cosine").fit(X, X[:, 0] > 0)
+    SVC(n_landmarks=50).fit(tall, tall[:, 0] > tall[:, 1] ** 2)
     for tol in 1e-3, 1e-8:  # float32, then float64
         SVC(tol=tol).fit(wide, X[:, 0] > 0).predict(wide)
