@@ -36,7 +36,9 @@ def expectation(tree, row, is_known, shares_gaps):
     def below(node):
         if node < 0:
             return tree.leaf_values[~node]
-        threshold, feature, left, right, kind = tree.splits[node].tolist()
+        threshold, feature, left, right, kind = tree.splits[["threshold", "feature", "left", "right", "kind"]][
+            node
+        ].item()
         value = row[feature]
         if not is_known[feature] or (shares_gaps and np.isnan(value) and threshold < np.inf):
             return (weights[left] * below(left) + weights[right] * below(right)) / weights[node]
@@ -67,6 +69,8 @@ def by_all_subsets(model, X):
 def output_of(model, X, scale):
     if scale == "probability":
         return model.predict_proba(X)[:, 1 if len(model.classes_) == 2 else slice(None)]
+    if scale == "log prediction":
+        return np.log(model.predict(X))
     return model.predict(X) if scale == "prediction" else model.decision_function(X)
 
 
@@ -100,6 +104,16 @@ def test_trees_give_the_sum_over_all_subsets(model, n_classes, scale):
     rows = np.append(np.flatnonzero(X.isna().any(axis=1))[:7], [0, 149])
     expected = by_all_subsets(model, X.iloc[rows])
     assert_allclose(values[rows], expected if n_classes > 2 else expected[:, :, -1], atol=1e-10)
+
+
+def test_the_default_booster_credits_derived_columns_to_their_sources():
+    X = np.random.default_rng(0).uniform(1, 3, (600, 3))
+    y = X[:, 0] / X[:, 2]
+    model = ky.GradientBoostingRegressor().fit(X, y)
+    assert model.derived_columns_
+    sizes = np.abs(assert_adds_up(model, X, "prediction").values).mean(axis=0)
+    assert sizes[1] < 0.1 * min(sizes[0], sizes[2])
+    assert_adds_up(ky.GradientBoostingRegressor(5, loss="poisson").fit(X, y), X, "log prediction")
 
 
 LINEAR_MODELS = [

@@ -1,7 +1,7 @@
 """Fast classical machine learning for raw tables."""
 
 from keyaki import plots
-from keyaki.boosting.estimators import GradientBoostingClassifier, GradientBoostingRegressor
+from keyaki.boosting.estimators import GradientBoostingClassifier, GradientBoostingRanker, GradientBoostingRegressor
 from keyaki.cart.estimators import DecisionTreeClassifier, DecisionTreeRegressor
 from keyaki.catalog import load
 from keyaki.ensembles.adaboost import AdaBoostClassifier, AdaBoostRegressor
@@ -38,6 +38,7 @@ __all__ = [
     "ExtraTreesClassifier",
     "ExtraTreesRegressor",
     "GradientBoostingClassifier",
+    "GradientBoostingRanker",
     "GradientBoostingRegressor",
     "ID3Classifier",
     "KNeighborsClassifier",

@@ -7,9 +7,11 @@ from scipy import sparse
 from sklearn.base import is_classifier
 
 from keyaki._native.memory import aligned_zeros, round_up
+from keyaki.boosting.estimators import GradientBoostingClassifier
 from keyaki.ensembles.adaboost import AdaBoostRegressor
 from keyaki.explain.explanation import Explanation
 from keyaki.explain.tree_shap import LANES, Game, add_shap_values
+from keyaki.linear.logistic import LogisticRegression, LogisticRegressionCV
 from keyaki.linear.model import LinearModel
 from keyaki.svm.kernels import LINEAR
 from keyaki.svm.model import KernelModel
@@ -62,8 +64,8 @@ def _scale(model: Any) -> str:
         return "log prediction" if getattr(model, "_link", None) == "log" else "prediction"
     if isinstance(model, SharePredictions):
         return "probability"
-    is_logistic = hasattr(model, "predict_log_proba") or hasattr(model, "learning_curve_")
-    return "log odds" if is_logistic and len(model.classes_) == 2 and not isinstance(model, KernelModel) else "score"
+    is_logistic = isinstance(model, GradientBoostingClassifier | LogisticRegression | LogisticRegressionCV)
+    return "log odds" if is_logistic and len(model.classes_) == 2 else "score"
 
 
 def _weights_and_base(model: LinearModel | KernelModel) -> tuple[np.ndarray, np.ndarray]:
@@ -113,7 +115,7 @@ def _cast_players(model: TreeModel, used: np.ndarray) -> tuple[np.ndarray, Any]:
     A column and all that is derived from it alone are one player. What is derived from several is a
     player of its own, whose value they share equally.
     """
-    sources, teams = [(j,) for j in model._encoder.sources.tolist()], dict[tuple[int, ...], int]()
+    sources, teams = model._encoder.feature_sources, dict[tuple[int, ...], int]()
     players = [teams.setdefault(tuple(sorted(set(sources[feature]))), len(teams)) for feature in used.tolist()]
     sizes = np.array([len(team) for team in teams], np.int64)
     shares, columns = np.repeat(1 / sizes / model._n_averaged, sizes), [column for team in teams for column in team]
