@@ -1,14 +1,13 @@
 """SHAP values of trees. Each library explains a model of its own, trained with the same settings on the same rows.
 
-`shap` explains scikit-learn's forests; for boosters it calls their own libraries. The models differ a little, so the table
-gives their numbers of leaves, and the ratio is of the time for each leaf wherever that is less kind to keyaki.
+`shap` explains scikit-learn's forests; for boosters it calls their own libraries. The models differ a little in
+size, so where keyaki's has fewer leaves, the ratio is of the time for each leaf.
 """
 
 import sys
 from functools import partial
 
 import lightgbm
-import numpy as np
 import shap
 import sklearn.ensemble
 import xgboost
@@ -103,9 +102,7 @@ def _race(case, contenders, X, options):
             print(f"{case}: {name}: {times[name] * 1000:.3f} ms, {n_leaves} leaves", file=sys.stderr)
     cells = [case, *(figure(times[name] * 1000) if name in times else "" for name in LIBRARIES)]
     if "keyaki" in times and len(times) > 1:
-        ratios = {
-            name: times[name] / times["keyaki"] * np.minimum(leaves["keyaki"] / leaves[name], 1) for name in times
-        }
+        ratios = {name: times[name] / times["keyaki"] * min(leaves["keyaki"] / leaves[name], 1) for name in times}
         fastest = min(set(times) - {"keyaki"}, key=ratios.get)
         cells += [f"**{ratios[fastest]:.1f}×**", f"{leaves['keyaki']:,}", f"{leaves[fastest]:,}"]
     return cells
