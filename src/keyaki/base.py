@@ -9,6 +9,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 
 from keyaki._parameters import check_parameters
+from keyaki.cluster.entry import accept_dask
 from keyaki.intervals import Errors
 from keyaki.store.checks import require
 from keyaki.store.container import Parts, write_parts
@@ -36,6 +37,12 @@ class Estimator(BaseEstimator):
     """
 
     _parameter_rules: ClassVar[dict[str, Any]] = {}
+    _shards_hold: ClassVar[str | None] = None  # "runs of rows" or "random rows", if it can train on a cluster
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        accept_dask(cls)
+
     _errors: Errors | None = None  # on unseen rows, for intervals
 
     def _check_training_data(self, X: Any, y: Any, sample_weight: Any) -> TrainingData:

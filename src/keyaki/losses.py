@@ -23,6 +23,7 @@ import numpy as np
 from keyaki._native.compile import inlined, kernel
 from keyaki._native.maths import exp, log
 from keyaki._native.vector import Vector, absolute, full, load, maximum, minimum, store, where
+from keyaki._shards import mean, totals
 
 SQUARED_ERROR, BINARY_LOG, MULTICLASS_LOG, ABSOLUTE_ERROR, QUANTILE, HUBER, TWEEDIE = range(7)
 LANES = 16
@@ -38,9 +39,9 @@ def log_loss_for(n_classes: int) -> int:
 def best_constant(loss: int, target: np.ndarray, weight: np.ndarray | None, n_classes: int) -> np.ndarray:
     """The raw scores, (n_outputs,), that have the least loss when given to every row."""
     if loss == SQUARED_ERROR:
-        mean = np.average(target, weights=weight)
-        return np.array([mean + np.average(target - mean, weights=weight)])  # exact for a constant target
-    amounts = np.bincount(target, weight, minlength=n_classes)
+        middle = mean(target, weight)
+        return np.array([middle + mean(target - middle, weight)])  # exact for a constant target
+    amounts = totals(target, weight, n_classes)
     log_shares = np.log(np.maximum(amounts / amounts.sum(), _SMALLEST_CLASS_SHARE))
     return np.diff(log_shares) if loss == BINARY_LOG else log_shares
 

@@ -5,10 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from keyaki._native.team import Member, run_team
+from keyaki._shards import link
 from keyaki.boosting.goss import GradientSampler
 from keyaki.boosting.gradients import VALIDATION, new_state
 from keyaki.boosting.job import Job
 from keyaki.boosting.leaves import LineSearch, add_leaf_values, restore_order
+from keyaki.boosting.lockstep import Lockstep
 from keyaki.boosting.objectives import Layout
 from keyaki.boosting.ordered import SupportingModels
 from keyaki.boosting.rounds import Log, Task, run_rounds
@@ -44,6 +46,7 @@ class Booster:
         self._sampler = GradientSampler(layout, settings.subsample, job.steps.seed) if is_sampled else None
         self._supports = SupportingModels(objective, layout, job.steps) if settings.ordered else None
         self._line_search = LineSearch(objective, layout, settings.learning_rate) if objective.revalues_leaves else None
+        self._lockstep = Lockstep(job, state, own) if (own := link.get()) else None
 
     def advance(self, n_rounds: int, report: Callable[[int], object]) -> None:
         """Run more rounds, calling `report` now and then with the number done in all."""
@@ -62,6 +65,9 @@ class Booster:
     def _run(self, trees: GrownTrees, report: Callable[[int], object]) -> np.ndarray:
         """Fill `trees` in one call of the kernel. Returns its log's losses."""
         job, n_rounds = self.job, len(trees.n_splits) // self.job.objective.n_outputs
+        if self._lockstep:
+            self.n_rounds += n_rounds
+            return self._lockstep.run(self.n_rounds - n_rounds, trees, report)
         log = Log(self.n_rounds, trees, np.zeros((n_rounds + 1, 2)), np.zeros(1, np.int64))
 
         def work(member: Member) -> None:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from keyaki._shards import combined
 from keyaki.boosting.gradients import DRAWN, IGNORED, VALIDATION, Problem
 from keyaki.boosting.objectives import Objective
 from keyaki.boosting.rounds import Steps, Workspace, new_workspaces
@@ -63,11 +64,15 @@ def make_job(
     if weight is not None:
         values, weight = values[weight > 0], weight[weight > 0]
     roles, row_targets, row_weights = _lay_out_rows(tables, [each.target for each in labels], objective.unit)
-    repeats = bool(weight is not None and weight.mean() <= _MOST_MEAN_REPEATS and not (weight % 1).any())
-    n_rows = float(len(values) if weight is None or not repeats else weight.sum())
-    problem = Problem(objective.code, row_targets, row_weights, repeats, n_rows)
+    n_rows, amount = combined(len(values)), None if weight is None else combined(float(weight.sum()))
+    repeats = amount is not None and amount <= _MOST_MEAN_REPEATS * n_rows and not combined(np.any(np.mod(weight, 1)))
+    problem = Problem(
+        objective.code, row_targets, row_weights, repeats, float(amount if amount and repeats else n_rows)
+    )
     tables.bins.columns["direction"][:-1] = constraints.directions
-    lightest = objective.typical_curvature(values) * (1.0 if weight is None else min(1.0, float(weight.min())))
+    lightest = objective.typical_curvature(values) * (
+        1.0 if weight is None else combined(float(weight.min(initial=1)), min)
+    )
     least_curvature = (
         _LEAST_CURVATURE * lightest if settings.min_curvature_leaf is None else settings.min_curvature_leaf
     )
@@ -77,7 +82,7 @@ def make_job(
         longest_step=objective.longest_step,
         l2=float(settings.l2_regularization),
         least_curvature=float(least_curvature),
-        least_rows=int(min(settings.min_samples_leaf, len(values))),
+        least_rows=int(min(settings.min_samples_leaf, n_rows)),
         l1=float(settings.l1_regularization) / objective.unit,
         least_gain=float(settings.min_split_gain) / objective.unit / objective.unit,
         is_bounded=bool(settings.l1_regularization or constraints.directions.any()),
@@ -88,7 +93,7 @@ def make_job(
         is_given=bool(is_goss or settings.ordered or not objective.is_fused),
         roles_change=bool(settings.subsample < 1),
     )
-    limits, groups = _limits(settings, len(values)), np.ascontiguousarray(np.packbits(constraints.groups, axis=1))
+    limits, groups = _limits(settings, n_rows), np.ascontiguousarray(np.packbits(constraints.groups, axis=1))
     crew_size = _crew_size(n_members, objective.n_outputs, tables.n_rows)
     workspaces = []
     for _ in range(n_members // crew_size):

@@ -10,6 +10,7 @@ import numpy as np
 
 from keyaki._parameters import check_parameters, draw_seed
 from keyaki._progress import watcher
+from keyaki._shards import combined, is_sharded, refuse_on_shards
 from keyaki.base import TrainingData
 from keyaki.boosting.columns import Columns
 from keyaki.boosting.fitted import Fitted, conclude, resume
@@ -21,7 +22,7 @@ from keyaki.boosting.parameters import AUTO, STORED_FUNCTION, refuse_unknown
 from keyaki.boosting.recipes import default_bins
 from keyaki.boosting.settings import MOST_SYMMETRIC_DEPTH, Settings, check_constraints
 from keyaki.boosting.trainer import Trainer
-from keyaki.boosting.training import Plan, Round, train
+from keyaki.boosting.training import MOST_ROUNDS, Plan, Round, train
 from keyaki.store.checks import array_part, require
 from keyaki.store.container import Parts
 from keyaki.table.class_weights import class_factors
@@ -38,6 +39,7 @@ from keyaki.trees.predictor import Predictor
 class Boosting(TreeModel):
     """With so many parameters, `dataclass` writes each `__init__`."""
 
+    _shards_hold = "runs of rows"
     _links: ClassVar[tuple[str, ...]] = ("identity",)
 
     n_estimators: int | None = field(default=None, kw_only=False)
@@ -118,6 +120,18 @@ class Boosting(TreeModel):
         labels = self._weigh_classes(labels, data.classes)
         objective, plan = self._objective(labels[0].target), self._plan(data.classes, callback, earlier)
         self._check_combinations(objective, earlier)
+        refuse_on_shards(
+            {name: bool(getattr(self, name, None)) for name in ("ordered", "metric", "time_limit", "warm_start")}
+            | {f"loss={getattr(self, 'loss', 'lambdarank')!r}": not objective.is_fused}
+            | {"symmetric growth": self.growth == "symmetric", "GOSS": self.sampling == "goss"}
+            | {"derive_columns": plan.derive != "none"}
+            | {
+                "offset": offset is not None,
+                "groups": groups is not None,
+                "splits": splits is not None,
+                "a callback": callback is not None,
+            }
+        )
 
         n_rows, given = tables[0].shape[0], plan.given
         given.setdefault("max_bins", default_bins(n_rows) if plan.is_default else MOST_BINS)
@@ -154,7 +168,7 @@ class Boosting(TreeModel):
         if X is None or y is None:
             raise ValueError(f"X{suffix} and y{suffix} go together. Give both{' or neither' if suffix else ''}.")
         features, name = schema.encode(as_table(X), type(self).__name__), f"y{suffix}"
-        if not (n_rows := features.shape[0]):
+        if not combined(n_rows := features.shape[0]):
             raise ValueError(f"X{suffix} has no rows. Give it some.")
         values = check_numbers(y, n_rows, name) if classes is None else number_labels(y, n_rows, classes, name)
         weight = check_weight(weight, n_rows, f"sample_weight{suffix}")
@@ -180,6 +194,8 @@ class Boosting(TreeModel):
         given = {name: value for name in Settings._fields if (value := getattr(self, name)) != AUTO}
         given["random_state"] = draw_seed(self.random_state)
         n_rounds = self.n_estimators
+        if is_sharded() and self.early_stopping:  # one booster: the default blend scouts the table on one machine
+            n_rounds = n_rounds or MOST_ROUNDS
         if earlier and n_rounds is not None and (n_rounds := n_rounds - earlier.n_rounds) < 1:
             raise ValueError(f"With warm_start, n_estimators counts the {earlier.n_rounds} rounds so far. Raise it.")
         if not (callback is None or callable(callback)):

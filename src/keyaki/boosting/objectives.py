@@ -16,6 +16,7 @@ from scipy.special import expit, logsumexp, softmax
 from keyaki import losses
 from keyaki._native.memory import aligned_zeros, round_up
 from keyaki._native.team import for_each, thread_count
+from keyaki._shards import combined, every_so_often
 from keyaki.boosting.gradients import VALIDATION, Problem, State, differentiate_blocks, new_state
 from keyaki.table.grid import BLOCK
 from keyaki.table.target import Target
@@ -42,7 +43,8 @@ class Layout(NamedTuple):
     def amounts(self) -> np.ndarray:
         """The weight of the training rows and of the validation rows. NaN for none, whose mean loss is then NaN."""
         weight, masks = self.problem.weight, (self.state.roles > VALIDATION, self.state.roles == VALIDATION)
-        return np.array([(weight[mask].sum() if len(weight) else np.count_nonzero(mask)) or np.nan for mask in masks])
+        amounts = combined(np.array([weight[mask].sum() if len(weight) else np.count_nonzero(mask) for mask in masks]))
+        return np.where(amounts > 0, amounts, np.nan)
 
     def sums(self, values: np.ndarray) -> np.ndarray:
         """Over the training rows and over the validation rows, weighted. Padding does not affect their rounding."""
@@ -155,7 +157,7 @@ class Objective:
 
 
 def _distances(values: np.ndarray) -> np.ndarray:
-    return np.abs(values - np.median(values[:: max(1, len(values) // 1000)]))
+    return np.abs(values - np.median(every_so_often(values, 1000)))
 
 
 def _match_class_shares(constant: np.ndarray, offset: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
@@ -239,7 +241,7 @@ def regression_objective(loss: Any, target: Target, quantile: float, delta: floa
         return Objective(losses.QUANTILE if loss == "quantile" else losses.ABSOLUTE_ERROR, parameter=float(quantile))
     # These gradients grow with the target, and must fit float32.
     distances = _distances(target.values if target.weight is None else target.values[target.weight > 0])
-    unit = math.ldexp(1.0, math.frexp(distances.max())[1])
+    unit = math.ldexp(1.0, math.frexp(combined(distances.max(initial=0), max))[1])
     if loss == "squared_error":
         return Objective(losses.SQUARED_ERROR, unit=unit)
     spread = np.median(distances[distances > 0]) if distances.any() else 1.0

@@ -86,7 +86,7 @@ def new_workspaces(
 
 
 @inner
-def _plant(listed_rows: np.ndarray, list_ends: np.ndarray, chunk: int, partition: Partition) -> None:
+def plant(listed_rows: np.ndarray, list_ends: np.ndarray, chunk: int, partition: Partition) -> None:
     """Give the root all the live rows of a chunk."""
     rows = partition.rows[chunk]
     for i in range(len(rows)):
@@ -97,7 +97,7 @@ def _plant(listed_rows: np.ndarray, list_ends: np.ndarray, chunk: int, partition
 
 
 @inner
-def _add_to_scores(partition: Partition, chunk: int, leaf_values: np.ndarray, raw: np.ndarray) -> None:
+def add_to_scores(partition: Partition, chunk: int, leaf_values: np.ndarray, raw: np.ndarray) -> None:
     scores = raw[chunk * partition.rows.shape[1] :]
     for segment in range(2):
         for leaf, value in enumerate(leaf_values):
@@ -123,36 +123,63 @@ def _sum_over_crew(root_sums: np.ndarray, plane: int) -> int:
 
 
 @inlined
-def _add_tree(crew: Member, task: Task, state: State, space: Workspace, log: Log, tree: int) -> bool:
-    """Grow tree number `tree` of the log and add it to the scores. False if the job was cancelled."""
-    bins, problem, limits, steps = task
-    shared, sums, output = space.shared, space.root_sums, tree % len(state.raw)
-    chunks, is_wide = own_chunks(crew, len(space.own.partition.rows)), len(shared.units) == 2
-    gradient_scale = find_scale(state.block_sizes[GRADIENT, output], problem.n_training_rows, is_wide)
-    curvature_scale = find_scale(state.block_sizes[CURVATURE, output], problem.n_training_rows, is_wide)
-    sums[crew.rank, :] = 0
-    for chunk in chunks:
-        chunk_sums = to_units(problem, state, output, chunk, (gradient_scale, curvature_scale), shared.units)
-        for plane in range(3):
-            sums[crew.rank, plane] += chunk_sums[plane]
-    for chunk in chunks_to_divide(crew, shared, space.own):
-        _plant(state.drawn_rows[chunk], state.drawn_counts[chunk], chunk, space.own.partition)
-    if not meet(crew):
-        return False
+def find_scales(block_sizes: np.ndarray, output: int, problem: Problem, units: np.ndarray) -> tuple[float, float]:
+    """Units per 1.0 of gradient, and of curvature."""
+    n_rows, is_wide = problem.n_training_rows, len(units) == 2
+    gradient_scale = find_scale(block_sizes[GRADIENT, output], n_rows, is_wide)
+    return gradient_scale, find_scale(block_sizes[CURVATURE, output], n_rows, is_wide)
 
-    root = Sums(_sum_over_crew(sums, 0), _sum_over_crew(sums, 1), _sum_over_crew(sums, 2))
-    value_of_unit = curvature_scale / gradient_scale
-    rules = Rules(
+
+@inlined
+def find_rules(steps: Steps, scales: tuple[float, float]) -> Rules:
+    gradient_scale, curvature_scale = scales
+    return Rules(
         min(steps.l2 * curvature_scale, 1e30),  # within float32, and more than enough to stop any leaf
         steps.least_curvature * curvature_scale,
         steps.least_rows,
         min(steps.l1 * gradient_scale, 1e30),
-        min(steps.least_gain * gradient_scale / value_of_unit, 1e38),
+        min(steps.least_gain * gradient_scale / (curvature_scale / gradient_scale), 1e38),
         steps.is_bounded,
         steps.is_random,
     )
-    n_earlier_trees = (steps.n_earlier_rounds + log.first_round) * len(state.raw)
-    seed = mix(steps.seed, ~(n_earlier_trees + tree))  # negative, apart from the draws of rows
+
+
+@inlined
+def tree_seed(steps: Steps, n_earlier_trees: int) -> int:
+    return mix(steps.seed, ~n_earlier_trees)  # negative, apart from the draws of rows
+
+
+@inlined
+def value_leaves(tree: Private, rules: Rules, steps: Steps, scales: tuple[float, float], out: np.ndarray) -> None:
+    for number in range(len(out)):
+        newton_step = node(tree.leaves, number, rules).value * (scales[CURVATURE] / scales[GRADIENT])
+        out[number] = min(max(steps.learning_rate * newton_step, -steps.longest_step), steps.longest_step)
+
+
+@inlined
+def _add_tree(crew: Member, task: Task, state: State, space: Workspace, log: Log, tree: int) -> bool:
+    """Grow tree number `tree` of the log and add it to the scores. False if the job was cancelled."""
+    bins, problem, limits, steps = task
+    shared, sums, output = space.shared, space.root_sums, tree % len(state.raw)
+    chunks, scales = (
+        own_chunks(crew, len(space.own.partition.rows)),
+        find_scales(state.block_sizes, output, problem, shared.units),
+    )
+    sums[crew.rank, :] = 0
+    for chunk in chunks:
+        chunk_sums = to_units(problem, state, output, chunk, scales, shared.units)
+        for plane in range(3):
+            sums[crew.rank, plane] += chunk_sums[plane]
+    for chunk in chunks_to_divide(crew, shared, space.own):
+        plant(state.drawn_rows[chunk], state.drawn_counts[chunk], chunk, space.own.partition)
+    if not meet(crew):
+        return False
+
+    root = Sums(_sum_over_crew(sums, 0), _sum_over_crew(sums, 1), _sum_over_crew(sums, 2))
+    rules, seed = (
+        find_rules(steps, scales),
+        tree_seed(steps, (steps.n_earlier_rounds + log.first_round) * len(state.raw) + tree),
+    )
     if limits.order == SYMMETRIC:
         n_leaves = grow_symmetric(crew, bins, root, limits, rules, seed, shared, space.own)
     else:
@@ -161,16 +188,14 @@ def _add_tree(crew: Member, task: Task, state: State, space: Workspace, log: Log
         return False
 
     values = space.leaf_values[:n_leaves]
-    for number in range(n_leaves):
-        newton_step = node(space.own.leaves, number, rules).value * value_of_unit
-        values[number] = min(max(steps.learning_rate * newton_step, -steps.longest_step), steps.longest_step)
+    value_leaves(space.own, rules, steps, scales, values)
     for chunk in chunks:
         if state.leaves.size:
             _note_leaves(space.own.partition, chunk, n_leaves, state.leaves[output])
         else:
-            _add_to_scores(space.own.partition, chunk, values, state.raw[output])
+            add_to_scores(space.own.partition, chunk, values, state.raw[output])
     if crew.rank == 0:
-        record_tree(space.own, values, value_of_unit / gradient_scale, 1 / curvature_scale, tree, log.trees)
+        record_tree(space.own, values, scales, tree, log.trees)
     return True
 
 

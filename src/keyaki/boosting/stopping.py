@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from keyaki._shards import combined
 from keyaki.boosting.booster import Booster
 from keyaki.boosting.gradients import DRAWN, VALIDATION
 from keyaki.boosting.job import Labels
@@ -25,15 +26,15 @@ def rows_to_set_aside(labels: Labels, seed: int) -> list[np.ndarray]:
 
     A fifth of a small table says too little, so several take a turn. Of a large table, less is enough.
     """
-    target, n_rows = labels.target, len(labels.target.values)
+    target, n_rows = labels.target, combined(len(labels.target.values))
     n_parts = min(max(5, n_rows // _MOST_VALIDATION_ROWS), 100)
     if labels.groups is None:
         parts = deal_folds(target, n_parts, seed)
     else:
         parts = deal_groups(labels.groups, target.weight, n_parts, seed)
-    if (n_dealt := np.count_nonzero(parts >= 0)) < _FEWEST_ROWS_TO_SET_ASIDE:
+    if (n_dealt := combined(np.count_nonzero(parts >= 0))) < _FEWEST_ROWS_TO_SET_ASIDE:
         return []
-    n_turns = min(math.ceil(_ENOUGH_VALIDATION_ROWS * n_parts / n_dealt), parts.max() + 1)
+    n_turns = min(math.ceil(_ENOUGH_VALIDATION_ROWS * n_parts / n_dealt), combined(parts.max(), max) + 1)
     return [np.where(parts == part, VALIDATION, DRAWN).astype(np.uint8) for part in range(n_turns)]
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from keyaki._native.draws import draw_for_rows
 from keyaki._native.team import for_each, thread_count
 from keyaki._progress import Report
+from keyaki._shards import combined
 from keyaki.boosting.booster import Booster
 from keyaki.boosting.columns import Columns
 from keyaki.boosting.job import Labels, calls_for_wide_units, make_job
@@ -49,7 +50,7 @@ class Trainer:
     ) -> None:
         """`labels` are those of the training table, then of any validation table."""
         self.columns, self.labels, self.objective, self.n_jobs = columns, labels, objective, n_jobs
-        self.n_earlier_rounds, self.n_rows = n_earlier_rounds, len(labels[0].target.values)
+        self.n_earlier_rounds, self.n_rows = n_earlier_rounds, combined(len(labels[0].target.values))
         self._is_wide = calls_for_wide_units(objective, labels[0].target)
         self._report, self._caller, self._is_abandoned = report, threading.get_ident(), False
 

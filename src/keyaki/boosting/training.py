@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from keyaki._shards import combined
 from keyaki.boosting.blend import blend_weights, interleave, merge
 from keyaki.boosting.booster import Booster
 from keyaki.boosting.crosses import Cross, add_crosses, find_crosses
@@ -20,7 +21,7 @@ from keyaki.table.target import Target
 from keyaki.trees.ensemble import Ensemble
 
 _ROUNDS_WITHOUT_STOPPING = 100
-_MOST_ROUNDS = 2000
+MOST_ROUNDS = 2000
 _MOST_SEARCHED_ROUNDS = 400
 _SLOWING = 2.0  # the default searches at this many times the rate that it ends with
 _MOST_ROWS_TO_REFIT = 400_000  # beyond this, the rows that were set aside would add too little
@@ -95,7 +96,7 @@ def _search(
 ) -> tuple[list[Part], dict[str, np.ndarray]]:
     """The boosters to grow on all rows, and the learning curve of the one that weighs most."""
     slows = plan.is_default and "learning_rate" not in plan.given
-    most_rounds = _MOST_SEARCHED_ROUNDS if slows else plan.n_rounds or _MOST_ROUNDS
+    most_rounds = _MOST_SEARCHED_ROUNDS if slows else plan.n_rounds or MOST_ROUNDS
     seconds_each = (deadline - time.monotonic()) / math.ceil(len(recipes) / trainer.n_side_by_side(len(recipes)))
 
     def search(recipe: Recipe) -> tuple[Finding, list[Target]]:
@@ -112,14 +113,17 @@ def _search(
 
     findings, (targets, *_) = zip(*trainer.each(recipes, search), strict=True)
     weights = blend_weights(trainer.objective, targets, findings) if len(recipes) > 1 else np.ones(1)
-    learned_share = max(np.mean([1.0 if fold is None else np.mean(fold == DRAWN) for fold in folds]).item(), 0.7)
+    learned_share = max(
+        np.mean([1.0 if fold is None else combined(np.sum(fold == DRAWN)) / trainer.n_rows for fold in folds]).item(),
+        0.7,
+    )
     parts = []
     for recipe, finding, weight in zip(recipes, findings, weights.tolist(), strict=True):
         slowing = _SLOWING if slows and not finding.is_cut_short else 1.0
         settings = recipe.settings._replace(learning_rate=recipe.settings.learning_rate / slowing)
         n_rounds = finding.most_rounds_as_good(trainer.objective.link) if plan.is_default else finding.n_rounds
         n_rounds = round(n_rounds * slowing / learned_share)  # more rows bear more rounds
-        parts.append(Part(recipe._replace(settings=settings), min(n_rounds, plan.n_rounds or _MOST_ROUNDS), weight))
+        parts.append(Part(recipe._replace(settings=settings), min(n_rounds, plan.n_rounds or MOST_ROUNDS), weight))
     return [part for part in parts if part.weight] or [parts[0]._replace(n_rounds=1)], findings[weights.argmax()].curve
 
 
@@ -150,7 +154,7 @@ def _grow_until_stale(trainer: Trainer, recipe: Recipe, fold: Fold, plan: Plan, 
     (booster,) = trainer.start(recipe, [fold])
     finding = run_until_stale(
         [booster],
-        plan.n_rounds or _MOST_ROUNDS,
+        plan.n_rounds or MOST_ROUNDS,
         plan.metric,
         Clock(deadline),
         lambda n_done: trainer.report("growing trees", n_done, None),

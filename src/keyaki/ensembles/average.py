@@ -1,6 +1,5 @@
 """Committees that average members fitted to random bags of rows: what forests and bagging share."""
 
-import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from keyaki._native.team import Member, run_team, thread_count
 from keyaki._parameters import N_JOBS, SHARE, Allowed, Either
 from keyaki._progress import watcher
+from keyaki._shards import hand_in, own_turns
 from keyaki.cart.grower import Grower
 from keyaki.cart.plot import Plot
 from keyaki.cart.tree import Tree
@@ -58,16 +58,16 @@ Draw = Callable[[int], tuple[np.ndarray, int, np.ndarray | None]]
 
 def grow_trees(plot: Plot, n_trees: int, draw: Draw, n_jobs: int | None) -> list[Tree]:
     trees: dict[int, Tree] = {}
-    numbers, report = itertools.count(), watcher.get()
+    numbers, report = iter(own_turns(n_trees)), watcher.get()
 
     def work(member: Member) -> None:
         grower = Grower(plot, member)
-        while (number := next(numbers)) < n_trees:
+        for number in numbers:
             trees[number] = grower.grow(*draw(number))
 
     n_threads = thread_count(n_jobs, min(n_trees, n_trees * plot.features.shape[0] / _ROWS_PER_THREAD))
     run_team(n_threads, work, lambda: report("Growing trees", len(trees), n_trees))
-    return [trees[number] for number in range(n_trees)]
+    return [tree for _, tree in sorted(hand_in(trees).items())]
 
 
 def sum_out_of_bag(plot: Plot, trees: list[Tree], draw: Draw, n_jobs: int | None) -> tuple[np.ndarray, np.ndarray]:

@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 
 from keyaki._parameters import draw_seed
+from keyaki._shards import refuse_on_shards
 from keyaki.cart.estimators import DecisionTreeClassifier, DecisionTreeRegressor
 from keyaki.cart.plot import CLASS_CRITERIA, GROWTH_RULES, NUMBER_CRITERIA, SOME_LEVELS, prepare_plot, read_settings
 from keyaki.cart.tree import Tree
@@ -19,6 +20,7 @@ from keyaki.trees.model import MeanPredictions, SharePredictions
 
 
 class _Forest(Average):
+    _shards_hold = "random rows"
     _most_cuts: ClassVar[int]
     n_estimators: int
     bootstrap: bool
@@ -35,6 +37,7 @@ class _Forest(Average):
         data, seed = self._check_training_data(X, y, sample_weight), draw_seed(self.random_state)
         if not self.bootstrap and (self.oob_score or self.max_samples is not None):
             raise ValueError("oob_score and max_samples need bootstrap=True, or else every tree sees every row.")
+        refuse_on_shards({"oob_score": self.oob_score})
         class_weight = getattr(self, "class_weight", None)
         balances_each = isinstance(class_weight, str) and class_weight == "balanced_subsample"
         weight = weigh_rows(None if balances_each else class_weight, data.classes, data.target)

@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 from sklearn.utils.class_weight import compute_class_weight
 
+from keyaki._shards import totals
 from keyaki.table.target import Target
 
 
 def class_factors(class_weight: Any, classes: np.ndarray, target: Target) -> np.ndarray:
     """What each class's sample weights are multiplied by. "balanced" leaves out a class that has no weight."""
-    amounts = np.bincount(target.values, target.weight, len(classes))
+    amounts = totals(target.values, target.weight, len(classes))
     if isinstance(class_weight, str) and class_weight == "balanced":
         return amounts.sum() / np.count_nonzero(amounts) / np.where(amounts > 0, amounts, np.inf)
     factors = compute_class_weight(class_weight, classes=classes, y=classes)

@@ -30,6 +30,9 @@ class Coded(NamedTuple):
     levels: list[Any]
     declared: bool = False  # the frame itself calls these categories
 
+    def levels_in_use(self) -> list[Any]:
+        return [self.levels[code] for code in np.flatnonzero(np.bincount(self.codes.astype(np.intp) + 1)[1:]).tolist()]
+
     def look_up(self, per_level: Any, if_missing: Any, dtype: Any) -> np.ndarray:
         """Each row's entry in `per_level`."""
         return np.array([*per_level, if_missing], dtype).take(self.codes)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from keyaki._native.draws import draw_for_rows
+from keyaki._shards import combined, draw_for_own_rows, mean, total, totals
 from keyaki.table.features import DenseFeatures, Features, gather
 from keyaki.table.schema import CategoryType, Schema, TimeType
 from keyaki.table.target import Target
@@ -161,7 +161,7 @@ def combination_keys(codes: Sequence[np.ndarray], bases: Sequence[int]) -> np.nd
 
 def ordered_folds(seed: int, n_rows: int) -> np.ndarray:
     """A random order, with ties, in which rows become known to one another."""
-    return (draw_for_rows(seed, n_rows) * _N_FOLDS).astype(np.intp)
+    return (draw_for_own_rows(seed, n_rows) * _N_FOLDS).astype(np.intp)
 
 
 def outcomes(target: Target) -> list[np.ndarray]:
@@ -180,13 +180,14 @@ def level_effects(
     variance between them (Micci-Barreca, 2001), so a column of noise gives effects near zero. Were the
     later folds used too, rows would see each other's targets, and noise would pass validation.
     """
-    weight = np.ones(len(levels)) if weight is None else weight / weight[weight > 0].mean()
-    deviation = outcome - np.average(outcome, weights=weight)
-    cells = levels * _N_FOLDS + folds
-    by_fold = np.stack([np.bincount(cells, values, n_levels * _N_FOLDS) for values in (weight * deviation, weight)])
+    if weight is not None:
+        weight = weight / (total(weight) / combined(np.count_nonzero(weight)))
+    deviation = outcome - mean(outcome.astype(np.float64, copy=False), weight)
+    cells, pull = levels * _N_FOLDS + folds, deviation if weight is None else weight * deviation
+    by_fold = np.stack([totals(cells, values, n_levels * _N_FOLDS) for values in (pull, weight)])
     so_far = by_fold.reshape(2, n_levels, _N_FOLDS).cumsum(axis=2)
     sums, amounts = so_far[:, :, -1]
-    shrinkage = _variance_ratio(sums, amounts, float(np.sum(weight * deviation**2)))
+    shrinkage = _variance_ratio(sums, amounts, total(pull * deviation))
     effects = so_far[0] / (so_far[1] + shrinkage)
     return effects[:, -1].copy(), np.where(folds > 0, effects.take(cells - 1), 0.0)
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from keyaki._native.compile import inlined, inner, kernel
-from keyaki._native.draws import draw_for_rows
 from keyaki._native.team import for_each, thread_count
+from keyaki._shards import combined, draw_for_own_rows, is_sharded, snap
 from keyaki.table.features import DenseFeatures, Features, gather
 from keyaki.table.grid import MOST_BINS, Grid, make_grid
 
@@ -134,26 +134,34 @@ def _dense_edges(
 
     def cut_columns(columns: np.ndarray, chosen: np.ndarray, at_once: int) -> None:
         rows = np.flatnonzero(chosen)
-        row_weight = None if weight is None else weight[rows]
-        n_threads = thread_count(n_jobs, len(rows) * len(columns) / 50_000)
+        row_weight = None if weight is None else np.maximum(snap(weight[rows]), 1e-300)
+        n_threads = 1 if is_sharded() else thread_count(n_jobs, len(rows) * len(columns) / 50_000)
         at_once = max(1, min(at_once, len(columns) // n_threads))
 
         def cut_batch(batch: np.ndarray) -> None:
             for feature, values in zip(batch.tolist(), gather(features, batch, rows), strict=True):
-                edges[feature] = column_edges(values, row_weight, 0.0, max_bins)
+                tally = _pooled(values, row_weight) if is_sharded() else (values, row_weight)
+                edges[feature] = column_edges(*tally, 0.0, max_bins)
 
         for_each([columns[i : i + at_once] for i in range(0, len(columns), at_once)], cut_batch, n_threads)
 
     counted = np.ones(n_rows, bool) if weight is None else weight > 0
-    share = _SAMPLE_SIZE / np.count_nonzero(counted)
+    share = _SAMPLE_SIZE / combined(np.count_nonzero(counted))
     if share < 1:
-        cut_columns(columns, counted & (draw_for_rows(_SAMPLE_SEED, n_rows) < share), _COLUMNS_AT_ONCE)
+        cut_columns(columns, counted & (draw_for_own_rows(_SAMPLE_SEED, n_rows) < share), _COLUMNS_AT_ONCE)
         # A sample misses rare values, so a column with bins to spare is read in full.
         has_spare = [edges[feature] is None or len(edges[feature]) < max_bins - 1 for feature in columns.tolist()]
         columns = columns[np.array(has_spare, bool)]
     if len(columns):
         cut_columns(columns, counted, int(_COLUMNS_AT_ONCE * min(share, 1)))
     return edges
+
+
+def _pooled(values: np.ndarray, weight: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """Each shard's distinct values, and their weights."""
+    distinct, places = np.unique(values, return_inverse=True)
+    values, weights = zip(*combined([(distinct, np.bincount(places, weight))]), strict=True)
+    return np.concatenate(values), np.concatenate(weights, dtype=np.float64)
 
 
 def _sparse_edges(features: Any, weight: np.ndarray | None, max_bins: int) -> dict[int, Any]:

@@ -32,7 +32,13 @@ class Table(NamedTuple):
             ) from None
 
 
+def is_dask(X: Any) -> bool:
+    return hasattr(type(X), "__dask_graph__") and hasattr(type(X), "to_delayed")
+
+
 def as_table(X: Any) -> Table:
+    if is_dask(X):
+        raise ValueError("This needs all the rows on one machine. If they fit there, give it X.compute().")
     if sparse.issparse(X):
         return _sparse_table(X)
     if _is_pandas(X, "DataFrame"):

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from keyaki._messages import listing, suggestion
+from keyaki._shards import is_sharded
 from keyaki.table.columns import (
     EXACT_INTEGERS,
     Coded,
@@ -26,6 +27,7 @@ from keyaki.table.columns import (
 )
 from keyaki.table.features import DenseFeatures, Features, as_floats
 from keyaki.table.frames import Table
+from keyaki.table.pooling import pool_columns
 
 Level = str | int | float
 
@@ -173,9 +175,10 @@ def learn_schema(table: Table, categorical: Any = None) -> tuple[Schema, Feature
     if matrix is not None and not isinstance(matrix, np.ndarray):
         if marked:
             raise ValueError("A sparse matrix cannot have categorical_features. Give those columns in a data frame.")
-    elif matrix is None or marked or _origin(matrix):
+    elif matrix is None or marked or is_sharded() or _origin(matrix):
         columns = {position: table.column(position) for position in range(table.n_columns)}
-        types = {j: _learn_type(column, j in marked, table.describe(j)) for j, column in columns.items()}
+        typical = pool_columns(columns, marked) if is_sharded() else columns
+        types = {j: _learn_type(column, j in marked, table.describe(j)) for j, column in typical.items()}
         schema = Schema(table.n_columns, table.names, {j: kind for j, kind in types.items() if kind != PLAIN_NUMBER})
         return schema, schema._encode_columns(table, columns)
     return Schema(table.n_columns, None, {}), _matrix_features(matrix)
@@ -244,8 +247,7 @@ def has_stray_words(n_distinct_numbers: int, n_distinct_words: int) -> bool:
 
 def _category_type(column: Coded) -> CategoryType:
     # Only the levels in use, so that the schema depends on the values and not on how they were stored.
-    in_use = np.flatnonzero(np.bincount(column.codes.astype(np.intp) + 1)[1:])
-    levels = [column.levels[code] for code in in_use.tolist()]
+    levels = column.levels_in_use()
     if not (kinds := set(map(type, levels))) <= {str} and not kinds <= {int, float}:
         levels = list(map(parse_number if all(map(is_number, levels)) else _as_text, levels))
     return CategoryType(sorted(dict.fromkeys(levels)))

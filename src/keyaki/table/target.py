@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
 from keyaki._messages import listing
+from keyaki._shards import combined, is_sharded, place
 from keyaki.table.columns import code_objects, from_array, refuse_complex, to_numbers
 from keyaki.table.frames import as_array
 
@@ -61,7 +62,7 @@ def check_weight(sample_weight: Any, n_rows: int, name: str = "sample_weight") -
         np.full(n_rows, sample_weight) if np.isscalar(sample_weight) else sample_weight, n_rows, name
     )
     refuse_rows(weight < 0, name, "negative")
-    if not weight.any():
+    if not combined(weight.any()):
         raise ValueError(f"{name} is zero in every row. At least one weight must be above zero.")
     return weight
 
@@ -90,6 +91,11 @@ def distinct_labels(y: Any, n_rows: int, name: str) -> tuple[np.ndarray, np.ndar
 def learn_classes(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     """The classes, and each row's class number."""
     classes, numbers = distinct_labels(y, n_rows, "y")
+    if is_sharded():
+        pooled = np.concatenate(combined([classes]))
+        numbers += place(len(classes))[0]
+        classes, places = distinct_labels(pooled, len(pooled), "y")
+        numbers, n_rows = places[numbers], combined(n_rows)
     refuse_complex(classes.dtype)
     is_fractional = classes.dtype.kind == "f" and (classes % 1).any()
     if is_fractional and len(classes) > min(_MOST_FRACTIONAL_CLASSES, max(2, n_rows // 2)):
@@ -108,7 +114,7 @@ def learn_classes(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
 def number_labels(y: Any, n_rows: int, classes: np.ndarray, name: str) -> np.ndarray:
     """Each row's place among classes that are already known."""
     labels, numbers = distinct_labels(y, n_rows, name)
-    places = {label: place for place, label in enumerate(classes.tolist())}
+    places = {label: number for number, label in enumerate(classes.tolist())}
     if unknown := [label for label in labels.tolist() if label not in places]:
         raise ValueError(f"{name} has the classes {listing(unknown)}, which y has not. Drop those rows.")
     return np.array([places[label] for label in labels.tolist()], np.int32)[numbers]

@@ -39,9 +39,11 @@ def compact(trees: GrownTrees) -> GrownTrees:
 
 @inner
 def record_tree(
-    tree: Private, leaf_values: np.ndarray, gain_of_unit: float, weight_of_unit: float, number: int, out: GrownTrees
+    tree: Private, leaf_values: np.ndarray, scales: tuple[float, float], number: int, out: GrownTrees
 ) -> None:
     """Store the tree that `grow` left behind. Its list of waiting leaves is overwritten."""
+    gradient_scale, curvature_scale = scales
+    gain_of_unit, weight_of_unit = curvature_scale / gradient_scale / gradient_scale, 1 / curvature_scale
     nodes = tree.waiting  # going back through the splits: what each leaf later turned into
     for leaf, value in enumerate(leaf_values):
         out.leaf_values[number, leaf] = value

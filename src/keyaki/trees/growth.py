@@ -11,6 +11,8 @@ Only the smaller child is filled. When leaf `l` becomes split `s`, its left chil
 and its right child is leaf `s + 1`.
 """
 
+from typing import Any
+
 import numpy as np
 
 from keyaki._native.compile import inlined, inner
@@ -121,7 +123,7 @@ def _accept_offers(offers: np.ndarray, leaf: int, n_waiting: int, shared: Shared
 
 
 @inner
-def _pop_leaf(waiting: np.ndarray, leaves: np.ndarray, choices: np.ndarray, order: int) -> int:
+def pop_leaf(waiting: np.ndarray, leaves: np.ndarray, choices: np.ndarray, order: int) -> int:
     """The next leaf to split. The last of `waiting` moves to its place."""
     place = len(waiting) - 1
     for other in range(0 if order == DEPTH_FIRST else len(waiting)):
@@ -160,6 +162,29 @@ def plant_root(root: Sums, seed: int, own: Private) -> None:
 
 
 @inlined
+def choose_for(
+    bins: Bins,
+    histogram: np.ndarray,
+    columns: range,
+    leaf: int,
+    newest: int,
+    limits: Limits,
+    rules: Rules,
+    seed: int,
+    own: Private,
+    offer: Any,
+) -> None:
+    """Put in `offer` a leaf's best split on those `columns` that are drawn for it. `newest` is the tree's last leaf."""
+    leaf_seed = mix(mix(seed, newest), leaf)
+    draw_for_leaf(leaf_seed, leaf, own.candidates)
+    searched, whole = (
+        columns if _can_split(own.leaves, leaf, limits, rules) else range(0),
+        node(own.leaves, leaf, rules),
+    )
+    choose(bins, histogram, searched, own.candidates.skipped, whole, rules, ~leaf_seed, own.keys, offer)
+
+
+@inlined
 def _search(
     member: Member,
     bins: Bins,
@@ -190,11 +215,8 @@ def _search(
             needs_all_rows = side == 0 and shared.shares_partition and not fills_by_rows(leaf, shared, own)
             if (needs_all_rows and not meet(member)) or not build_histogram(member, bins, leaf, side, shared, own):
                 return -1
-        leaf_seed = mix(mix(seed, max(pair[0], pair[1])), leaf)
-        draw_for_leaf(leaf_seed, leaf, own.candidates)
-        searched = columns if _can_split(leaves, leaf, limits, rules) else range(0)
-        histogram, skipped, offer = histograms[leaves[leaf].slot], own.candidates.skipped, offers[member.rank, side]
-        choose(bins, histogram, searched, skipped, node(leaves, leaf, rules), rules, ~leaf_seed, own.keys, offer)
+        histogram, newest = histograms[leaves[leaf].slot], max(pair[0], pair[1])
+        choose_for(bins, histogram, columns, leaf, newest, limits, rules, seed, own, offers[member.rank, side])
     if not meet(member):
         return -1
     for side in range(n_new):
@@ -228,7 +250,7 @@ def grow(
             own.slot_is_free[parent_slot] = True
         if n_waiting <= 0:
             return 0 if n_waiting < 0 else n_leaves
-        leaf = _pop_leaf(own.waiting[:n_waiting], leaves, own.choices, limits.order)
+        leaf = pop_leaf(own.waiting[:n_waiting], leaves, own.choices, limits.order)
         record_split(bins, leaf, n_leaves, rules, own)
         split_leaf(bins, own.choices[leaf], leaf, n_leaves, chunks, own.partition, own.for_partition)
         pair = (leaf, n_leaves) if leaves[leaf].n_rows <= leaves[n_leaves].n_rows else (n_leaves, leaf)

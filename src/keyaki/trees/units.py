@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keyaki._native.compile import inlined, inner
+from keyaki._shards import combined, every_so_often
 
 GRADIENT, CURVATURE, COUNT = range(3)  # the planes of a histogram
 
@@ -78,9 +79,9 @@ def choose_scale(total: float, largest: float, n_rows: float, is_wide: bool) -> 
 
 def needs_wide(magnitudes: np.ndarray) -> bool:
     """Whether narrow units would be too coarse for the typical one of these magnitudes."""
-    step = max(1, len(magnitudes) // 1000)
-    sample = magnitudes[::step][magnitudes[::step] > 0]
-    if not len(sample):
+    sample = every_so_often(magnitudes, 1000)
+    if not len(sample := sample[sample > 0]):
         return False
-    scale = choose_scale(float(magnitudes.sum()), float(magnitudes.max()), len(magnitudes), False)
+    size, peak = combined(float(magnitudes.sum())), combined(float(magnitudes.max(initial=0)), max)
+    scale = choose_scale(size, peak, combined(len(magnitudes)), False)
     return bool(np.quantile(sample, 0.25, method="lower") * scale < _FEWEST_TYPICAL_UNITS)
