@@ -62,9 +62,8 @@ def forests(data, threads, n_trees):
         ),
     }
     if not data.n_classes:  # XGBoost's forests of classes have a tree for each, so they are not alike
-        forest = xgboost.XGBRFRegressor(
-            n_estimators=n_trees, max_depth=0, max_leaves=N_TRAINING_ROWS, colsample_bynode=0.2, subsample=0.632
-        )
+        growth = {"max_depth": 0, "max_leaves": N_TRAINING_ROWS, "colsample_bynode": 0.2, "subsample": 0.632}
+        forest = xgboost.XGBRegressor(n_estimators=1, num_parallel_tree=n_trees, reg_lambda=0, **growth)
         contenders |= _of_xgboost(forest.set_params(n_jobs=threads).fit(data.X, data.y).get_booster(), threads)
     return contenders
 
