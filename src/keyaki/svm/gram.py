@@ -1,8 +1,11 @@
 """The two things that the solver asks of a kernel matrix K: a square block of it, and a weighted sum of its rows.
 
 On a narrow table a tile computes K about as fast as memory could deliver it, so nothing is kept. On a wide
-one, rows are cached.
+one, rows are cached. A small narrow problem is one block, of which only the rows that are asked for are computed.
 """
+
+import math
+from functools import cached_property
 
 import numpy as np
 
@@ -12,8 +15,9 @@ from keyaki._native.memory import aligned_zeros, prefetch, round_up
 from keyaki._native.vector import astype, load, store
 from keyaki.pairwise.blocks import for_each_block
 from keyaki.pairwise.rows import combine_rows
-from keyaki.pairwise.tile import HEIGHT, WIDTH, Points
-from keyaki.svm.kernels import LINEAR, Sources, Space, add_sums, fill_rows
+from keyaki.pairwise.tile import HEIGHT, WIDTH, Points, new_tile
+from keyaki.svm.kernels import LINEAR, Sources, Space, Supply, add_sums, fill_rows
+from keyaki.svm.smo import Block
 
 _CYCLES_PER_CACHED_VALUE = 0.5
 _CYCLES_PER_MOVE = 2.0  # of a value to another layout
@@ -42,9 +46,25 @@ class Gram:
     def __init__(self, space: Space, rows: np.ndarray, dtype: type, n_jobs: int | None) -> None:
         self._space, self._rows, self._dtype, self._n_jobs = space, rows, dtype, n_jobs
         self._points = space.points(rows, dtype)
+        self._buffer: np.ndarray = np.empty(0, dtype)
 
-    def fill_block(self, chosen: np.ndarray, is_free: np.ndarray, out: np.ndarray) -> None:
-        """out = K[chosen][:, chosen], with padded rows. `is_free` marks those that are likely to be chosen again."""
+    def block(self, chosen: np.ndarray, is_free: np.ndarray) -> Block:
+        """K[chosen][:, chosen], good until the next call. `is_free` marks those likely to be chosen again."""
+        shape = len(chosen), round_up(len(chosen), WIDTH)
+        if len(self._buffer) < math.prod(shape):
+            self._buffer = aligned_zeros(math.prod(shape), self._dtype)
+        matrix = self._buffer[: math.prod(shape)].reshape(shape)
+        self._fill_block(chosen, is_free, matrix)
+        return Block(matrix, np.arange(len(chosen) + 1), matrix.diagonal().copy(), self._no_supply)
+
+    @cached_property
+    def _no_supply(self) -> Supply:
+        return self._supply(self._rows[:0])
+
+    def _supply(self, rows: np.ndarray) -> Supply:
+        return Supply(self._space.kernel, self._space.sources(rows, self._dtype), self._points, new_tile(self._points))
+
+    def _fill_block(self, chosen: np.ndarray, is_free: np.ndarray, out: np.ndarray) -> None:
         rows = self._rows[chosen]
         points = self._points if len(rows) == len(self._rows) else self._space.points(rows, self._dtype)
         self._fill(rows, points, np.arange(len(rows)), out)
@@ -65,6 +85,23 @@ class Gram:
         )
 
 
+class LazyGram(Gram):
+    """For when every block is the whole matrix."""
+
+    @cached_property
+    def _whole(self) -> Block:
+        n_rows = len(self._rows)
+        matrix: np.ndarray = np.empty((n_rows, round_up(n_rows, WIDTH)), self._dtype)
+        diagonal: np.ndarray = self._space.diagonal(self._rows).astype(self._dtype)
+        return Block(matrix, np.append(np.full(n_rows, -1), 0), diagonal, self._supply(self._rows))
+
+    def block(self, chosen: np.ndarray, is_free: np.ndarray) -> Block:
+        return self._whole
+
+    def sums(self, chosen: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return _sum_rows(self._whole.matrix, self._whole.slots[chosen], weights, self._n_jobs)[: len(self._rows)]
+
+
 class CachedGram(Gram):
     def __init__(self, space: Space, rows: np.ndarray, dtype: type, n_jobs: int | None, n_slots: int) -> None:
         super().__init__(space, rows, dtype, n_jobs)
@@ -72,7 +109,7 @@ class CachedGram(Gram):
         self._slots = np.full(len(rows), -1)  # of each row
         self._owners = np.full(n_slots, -1)  # of each slot
 
-    def fill_block(self, chosen: np.ndarray, is_free: np.ndarray, out: np.ndarray) -> None:
+    def _fill_block(self, chosen: np.ndarray, is_free: np.ndarray, out: np.ndarray) -> None:
         if len(absent := chosen[self._slots[chosen] < 0]):
             # Take empty slots first, then those of rows at a bound, and never one that this block needs.
             worth = np.where(self._owners < 0, 0, 1 + is_free[self._owners]).astype(np.int8)
@@ -100,15 +137,18 @@ class CachedGram(Gram):
         for_each_block(len(absent), _CYCLES_PER_MOVE * len(self._rows), 0, self._n_jobs, complete)
 
     def sums(self, chosen: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        used = np.flatnonzero(weights)
-        padded = np.resize(used, round_up(len(used), _STREAMS))
-        slots, weights, out = self._slots[chosen[padded]], weights[padded], np.zeros(self._cache.shape[1])
-        weights[len(used) :] = 0.0
-        cycles = len(used) * _CYCLES_PER_CACHED_VALUE
-        for_each_block(
-            len(out), cycles, 0, self._n_jobs, lambda b: _add_rows(self._cache, slots, weights, b.start, b.stop, out)
-        )
-        return out[: len(self._rows)]
+        return _sum_rows(self._cache, self._slots[chosen], weights, self._n_jobs)[: len(self._rows)]
+
+
+def _sum_rows(cache: np.ndarray, slots: np.ndarray, weights: np.ndarray, n_jobs: int | None) -> np.ndarray:
+    """weights @ cache[slots], which reads no row whose weight is 0."""
+    used = np.flatnonzero(weights)
+    padded = np.concatenate([used, used[:1].repeat(-len(used) % _STREAMS)])
+    slots, weights, out = slots[padded], weights[padded], np.zeros(cache.shape[1])
+    weights[len(used) :] = 0.0
+    cycles = len(used) * _CYCLES_PER_CACHED_VALUE
+    for_each_block(len(out), cycles, 0, n_jobs, lambda b: _add_rows(cache, slots, weights, b.start, b.stop, out))
+    return out
 
 
 @kernel

@@ -56,6 +56,15 @@ class Sources(NamedTuple):
     shifts: np.ndarray
 
 
+class Supply(NamedTuple):
+    """All that `fill_row` needs."""
+
+    kernel: Kernel
+    sources: Sources
+    points: Points
+    tile: np.ndarray
+
+
 class Space:
     """Some rows, ready to be either side of a kernel matrix. Both sides must have the same `centre`."""
 
@@ -75,6 +84,13 @@ class Space:
     def points(self, chosen: np.ndarray, dtype: type) -> Points:
         offsets = self.sizes[chosen] / -2 if self.kernel.kind == RBF else np.zeros(len(chosen))
         return frame_points(self.rows, chosen, Frame(self.centre, self._factor, dtype), offsets)
+
+    def diagonal(self, chosen: np.ndarray) -> np.ndarray:
+        """The kernel of each row with itself."""
+        (kind, _, coef0, degree), sizes = self.kernel, self.sizes[chosen]
+        if kind == RBF:
+            return np.ones(len(sizes))
+        return sizes if kind == LINEAR else (sizes + coef0) ** degree if kind == POLY else np.tanh(sizes / 2 + coef0)
 
     @cached_property
     def error_scales(self) -> np.ndarray:
@@ -154,6 +170,18 @@ def _fill_values(
     fill_tile(sources.rows, first, points, start, stop, False, out)
     for i in range(HEIGHT):
         _apply(kernel, sources.shifts[first + i], out[i, : stop - start])
+
+
+@inner
+def fill_row(supply: Supply, row: int, out: np.ndarray) -> None:
+    """out = K(one source, the points). The rest of its tile is wasted, which costs little on a narrow table."""
+    kernel, sources, points, tile = supply
+    for start in range(0, len(out), tile.shape[1]):
+        stop = min(start + tile.shape[1], len(out))
+        fill_tile(sources.rows, row - row % HEIGHT, points, start, stop, False, tile)
+        for place in range(start, stop, WIDTH):
+            store(out, place, load(tile, (row % HEIGHT, place - start), WIDTH))
+    _apply(kernel, sources.shifts[row], out)
 
 
 @kernel

@@ -7,7 +7,8 @@ SVC has targets ±1, no epsilon, and bounds 0 and ±C; SVR has bounds -C and C. 
 loses per unit lowered, which is LIBSVM's rule.
 
 Each round optimises a working set (`smo.py`) and then corrects every residual (`gram.py`). Once many
-coefficients have settled at a bound, the rest are solved as a smaller problem of the same kind.
+coefficients have settled at a bound, the rest are solved as a smaller problem of the same kind. A small, narrow
+problem is one working set, and usually takes one round.
 """
 
 import math
@@ -18,16 +19,16 @@ import numpy as np
 
 from keyaki._native.memory import aligned_zeros, round_up
 from keyaki.pairwise.tile import WIDTH
-from keyaki.svm.gram import CachedGram, Gram, kernel_sums
+from keyaki.svm.gram import CachedGram, Gram, LazyGram, kernel_sums
 from keyaki.svm.kernels import LINEAR, Space, rounding_error
 from keyaki.svm.smo import MOST_WORKING, Variables, find_slopes, optimise
 
-_FIRST_WORKING = 512
+_FIRST_WORKING, _LAST_WORKING, _MOST_WHOLE = 512, 1024, 1536  # more would outgrow the processor's cache
 _MOVES_BEFORE_GROWING = 3  # for each support vector; so many mean that the working set is too small
 _STEPS_PER_COEFFICIENT = 100  # in one round
 
 # What a gap is cut to before the residuals outside are consulted again. Any further would be work undone.
-_CUT_BY_WORKING_SET, _CUT_BY_PART, _CUT_BY_WHOLE = 0.05, 0.01, 0.001
+_CUT_BY_WORKING_SET, _CUT_BY_PART, _CUT_BY_WHOLE = 0.05, 0.01, 0.0002
 _MOST_OPEN_SHARE = 0.75  # for the open coefficients to be solved apart
 
 _CYCLES_WORTH_CACHING = 2.0
@@ -104,7 +105,7 @@ def solve(space: Space, problem: Problem, settings: Settings, on_round: Callable
     if not (problem.low.any() and problem.high.any()):  # a class has no rows, so the other always wins
         return Solution(beta, float(np.sign(problem.target.sum())), 0, 0.0)
     for dtype in (np.float32, np.float64) if space.fits_single else (np.float64,):
-        descent = _Descent(space, settings, on_round, dtype, n_steps)
+        descent = _Descent(space, settings, on_round, dtype, len(rows), n_steps)
         residual = problem.target - descent.sums(rows, beta, rows)
         part = _Part(rows, Variables(beta, residual, problem.low, problem.high), problem.epsilon)
         descent.run(part, settings.largest_gap)
@@ -121,14 +122,15 @@ class _Descent:
     """One attempt at one problem, in one precision."""
 
     def __init__(
-        self, space: Space, settings: Settings, on_round: Callable[[], object], dtype: type, n_steps: int
+        self, space: Space, settings: Settings, on_round: Callable[[], object], dtype: type, n_rows: int, n_steps: int
     ) -> None:
         self.space, self.settings, self.on_round = space, settings, on_round
         self.dtype, self.n_steps, self.n_jobs = dtype, n_steps, settings.n_jobs
         self.is_lost = False  # in rounding errors
-        self._most_working = _largest_working_set(self.settings.cache_bytes)
-        self._n_working = min(_FIRST_WORKING, self._most_working)
-        self._block: np.ndarray = np.empty(0, dtype)
+        room = _largest_working_set(settings.cache_bytes)
+        self._is_whole = n_rows <= min(room, _MOST_WHOLE) and space.cycles_per_value <= _CYCLES_WORTH_CACHING
+        self._most_working = n_rows if self._is_whole else min(_LAST_WORKING, room)
+        self._n_working = n_rows if self._is_whole else min(_FIRST_WORKING, room)
 
     def run(self, part: _Part, goal: float) -> None:
         """Improve a part until its gap is below the goal."""
@@ -167,17 +169,12 @@ class _Descent:
         return np.flatnonzero(is_chosen)
 
     def _step(self, part: _Part, chosen: np.ndarray, gram: Gram, goal: float) -> int:
-        working = part.take(chosen)
-        shape = len(chosen), round_up(len(chosen), WIDTH)
-        if len(self._block) < math.prod(shape):
-            self._block = aligned_zeros(math.prod(shape), self.dtype)
-        matrix = self._block[: math.prod(shape)].reshape(shape)
-        gram.fill_block(chosen, part.is_free(), matrix)
+        working, block = part.take(chosen), gram.block(chosen, part.is_free())
         goal = max(goal / 2, working.gap * (_CUT_BY_WORKING_SET if len(chosen) < len(part.rows) else _CUT_BY_WHOLE))
         most_steps = int(min(_STEPS_PER_COEFFICIENT * len(chosen), self.settings.most_steps - self.n_steps))
-        work = aligned_zeros((4, shape[1]), self.dtype)
+        work = aligned_zeros((4, block.matrix.shape[1]), self.dtype)
         span = working.bottom, working.top
-        self.n_steps += optimise(matrix, working.variables, part.epsilon, span, goal, most_steps, work)
+        self.n_steps += optimise(block, working.variables, part.epsilon, span, goal, most_steps, work)
         change = working.variables.beta - part.variables.beta[chosen]
         part.variables.beta[chosen] = working.variables.beta
         part.variables.residual[:] -= gram.sums(chosen, change)
@@ -199,6 +196,8 @@ class _Descent:
         return kernel_sums(self.space, rows, weights, self.space.points(others, self.dtype), self.n_jobs)[: len(others)]
 
     def _gram(self, rows: np.ndarray) -> Gram:
+        if self._is_whole:
+            return LazyGram(self.space, rows, self.dtype, self.n_jobs)
         size = np.dtype(self.dtype).itemsize
         spare_bytes = self.settings.cache_bytes - size * self._most_working**2
         n_slots = min(int(spare_bytes / size / round_up(len(rows), WIDTH)), len(rows))
