@@ -1,6 +1,7 @@
 """What every estimator has: checked training data, the fitted table layer, and a place in the model file."""
 
 import os
+from importlib.util import find_spec
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -75,6 +76,15 @@ class Estimator(BaseEstimator):
         """Write the fitted model to a file that `keyaki.load` opens. A failure leaves any old file whole."""
         self._check_fitted()
         write_parts(path, self._to_parts())
+
+    def to_onnx(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model as an ONNX graph that takes the raw columns. What would not be exact is refused."""
+        self._check_fitted()
+        if find_spec("onnx") is None:
+            raise ImportError("Exporting to ONNX needs an extra. Install it with: pip install 'keyaki[onnx]'")
+        from keyaki.export.estimators import write_onnx
+
+        write_onnx(self, path)
 
     def _to_parts(self) -> Parts:
         return _recipe(self) | {

@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from keyaki.cli.export import export
 from keyaki.cli.fit import fit
 from keyaki.cli.inspect import inspect
 from keyaki.cli.predict import predict
@@ -17,14 +18,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in inspect, fit, predict, warmup:
+for command in inspect, fit, predict, export, warmup:
     app.command()(command)
 
 
 def main() -> None:
     try:
         app(prog_name="keyaki")
-    except (ValueError, TypeError, OSError, MemoryError) as error:
+    except (ValueError, TypeError, OSError, MemoryError, ImportError) as error:
         say(f"Error: {_explain(error)}", sys.stderr)
         sys.exit(1)
 

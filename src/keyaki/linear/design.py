@@ -17,7 +17,7 @@ from keyaki._native.memory import aligned_zeros, round_up
 from keyaki._native.team import for_each, thread_count
 from keyaki.linear import products
 from keyaki.linear.gram import PANEL, Sample, add_gram, mirror
-from keyaki.linear.rows import WIDTH, Rows, as_rows, take_columns
+from keyaki.linear.rows import WIDTH, Rows, as_rows, take_columns, take_entries
 from keyaki.table.matrix import Matrix
 from keyaki.table.matrix_moments import read_only
 
@@ -120,8 +120,17 @@ class Design:
             values = np.empty((self.n_rows, len(terms)), self.values.dtype)
             in_shards(self.n_rows, 8 * values.size, self.n_jobs, partial(take_columns, self.rows, terms, values))
         else:
-            values = self.values[:, terms]
+            values = self._take_sparse_terms(terms)
         return replace(self, values=values, centre=self.centre[terms], scale=self.scale[terms])
+
+    def _take_sparse_terms(self, terms: np.ndarray) -> Any:
+        """Several times faster than SciPy's indexing. Memory that is never written costs nothing."""
+        places, room = np.full(self.n_terms, -1, np.int32), self.values.nnz + 1
+        places[terms] = np.arange(len(terms))
+        data, columns = np.empty(room, self.values.dtype), np.empty(room, np.int32)
+        starts = np.zeros(self.n_rows + 1, np.int32 if room < 2**31 else np.int64)
+        take_entries(self.rows, places, (data, columns, starts))
+        return sparse.csr_array((data[: starts[-1]], columns[: starts[-1]], starts), (self.n_rows, len(terms)))
 
     def block(self, rows: Any = slice(None), terms: slice = slice(None)) -> np.ndarray:
         """Part of Z as a new array, without the column of ones."""

@@ -52,6 +52,7 @@ class DirectionFinder:
         self._design, self._loss, self._l2, self._n_outputs = design, loss, l2, len(loss.scores)
         self._product_cycles = 1.5 * design.pass_cycles * self._n_outputs + 2 * CYCLES_PER_CALL + 20 * len(l2)
         self._credit = 0.0
+        self._mean_squares: np.ndarray | None = None
         self._solve: Callable[[np.ndarray], np.ndarray] | None = None  # with the last factorisation
 
     def find(self, gradient: np.ndarray, accuracy: float) -> Direction:
@@ -125,7 +126,10 @@ class DirectionFinder:
     def _diagonal(self) -> Callable[[np.ndarray], np.ndarray]:
         loss = self._loss
         weight = loss.curvature[0] if loss.coupling is None else (loss.curvature * (1 - loss.coupling)).mean(axis=0)
-        inverse = inverse_diagonal(self._design.squares(weight), self._l2[0], self._design.n_rows)
+        # A dense column's mean square hardly changes from step to step.
+        if self._mean_squares is None or not self._mean_squares.any() or not self._design.is_dense:
+            self._mean_squares = self._design.squares(weight) / (weight.sum() or 1.0)
+        inverse = inverse_diagonal(self._mean_squares * weight.sum(), self._l2[0], self._design.n_rows)
         return lambda residual: self._level(residual * inverse)
 
     def _level(self, step: np.ndarray) -> np.ndarray:

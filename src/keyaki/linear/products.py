@@ -12,6 +12,8 @@ from keyaki._native.vector import astype, full, load, store, total
 from keyaki.linear.rows import CELLS_AHEAD, WIDTH, Rows, add_sparse, cells, dot_sparse, entries
 
 _ROWS_IN_A_BLOCK = 16
+_LONGEST_CACHED_ROW = 30_000
+_ENTRIES_AHEAD = 32
 
 Four = tuple[Any, Any, Any, Any]  # dense rows go in fours, which share each load and store of the vector
 
@@ -23,10 +25,15 @@ def four_from(first: int, stop: int) -> Four:
 
 
 @inlined
-def _four_cells(rows: Rows, four: Four, column: int) -> Four:
+def _lead(rows: Rows, longest: int) -> int:
+    """How far ahead to fetch: in the next four rows, or in these if they are over `longest`."""
+    return CELLS_AHEAD // 4 if rows.n_columns > longest else max(CELLS_AHEAD, 4 * rows.n_columns)
+
+
+@inlined
+def _four_cells(rows: Rows, four: Four, column: int, ahead: int) -> Four:
     n, centre = rows.n_columns, load(rows.centre, column, WIDTH)
     i, j, k, m = four[0] * n + column, four[1] * n + column, four[2] * n + column, four[3] * n + column
-    ahead = CELLS_AHEAD // 4 if n > CELLS_AHEAD else max(CELLS_AHEAD, 4 * n)  # in these rows if they are long
     prefetch(rows.data, i + ahead)
     prefetch(rows.data, j + ahead)
     prefetch(rows.data, k + ahead)
@@ -54,7 +61,7 @@ def dot_four(rows: Rows, four: Four, vector: np.ndarray) -> Four:
         )
     p = q = r = s = full(WIDTH, 0.0, np.float64)
     for column in range(0, rows.n_columns, WIDTH):
-        (a, b, c, d), w = _four_cells(rows, four, column), load(vector, column, WIDTH)
+        (a, b, c, d), w = _four_cells(rows, four, column, _lead(rows, CELLS_AHEAD)), load(vector, column, WIDTH)
         p, q, r, s = multiply_add(a, w, p), multiply_add(b, w, q), multiply_add(c, w, r), multiply_add(d, w, s)
     return total(p) + one, total(q) + one, total(r) + one, total(s) + one
 
@@ -68,7 +75,7 @@ def add_four(rows: Rows, four: Four, amounts: Four, out: np.ndarray) -> None:
             add_sparse(rows, four[i], amounts[i], out)
     else:
         for column in range(0, rows.n_columns, WIDTH):
-            a, b, c, d = _four_cells(rows, four, column)
+            a, b, c, d = _four_cells(rows, four, column, _lead(rows, _LONGEST_CACHED_ROW))
             sums = multiply_add(b, q, multiply_add(a, p, load(out, column, WIDTH)))
             store(out, column, sums + multiply_add(d, s, c * r))
     out[rows.n_columns] += (p + q) + (r + s)
@@ -141,11 +148,13 @@ def multiply_columns(rows: Rows, vectors: np.ndarray, out: np.ndarray, start: in
 @kernel
 def multiply_columns_transposed(rows: Rows, amounts: np.ndarray, start: int, stop: int, out: np.ndarray) -> None:
     """out += Σ the rowᵀ amounts[row]."""
+    last = np.uint64(len(rows.columns) - 1)
     for row in range(start, stop):
         for k in range(0, out.shape[1], WIDTH):
             amount, ones = load(amounts, (row, k), WIDTH), (rows.n_columns, k)
             store(out, ones, load(out, ones, WIDTH) + amount)
             for entry in entries(rows, row):
+                prefetch(out, (rows.columns[min(entry + np.uint64(_ENTRIES_AHEAD), last)], k))
                 place = rows.columns[entry], k
                 store(out, place, multiply_add(amount, rows.data[entry], load(out, place, WIDTH)))
 

@@ -92,7 +92,9 @@ class Proximal:
             is_chosen[:] = True
         is_chosen[shape[1] - 1 :: shape[1]] = True
         newcomers = np.flatnonzero((gains > 0) & ~is_chosen)
-        room = max(int(is_chosen.sum()), _FEWEST_NEWCOMERS) * (1 if design.is_dense else 16)
+        # The Gram matrix of so many terms costs about as much as the pass that found them.
+        affordable = min(int(6 * design.n_terms**0.5), design.n_rows // 2) if design.is_dense else 0
+        room = max(int(is_chosen.sum()), _FEWEST_NEWCOMERS, affordable) * (1 if design.is_dense else 16)
         if len(newcomers) > room:
             newcomers = newcomers[np.argpartition(gains[newcomers], -room)[-room:]]
         is_chosen[newcomers] = True

@@ -49,6 +49,18 @@ def take_columns(rows: Rows, columns: np.ndarray, out: np.ndarray, start: int, s
             taken[place] = rows.data[np.uint64(first + column)]
 
 
+@kernel
+def take_entries(rows: Rows, places: np.ndarray, out: tuple[np.ndarray, np.ndarray, np.ndarray]) -> None:
+    """Fill the three arrays of a CSR matrix with these entries, in their columns' new `places`, unless that is -1."""
+    (data, columns, starts), count = out, np.uint64(0)
+    for row in range(len(rows.starts) - 1):
+        for entry in entries(rows, row):
+            place = places[rows.columns[entry]]
+            data[count], columns[count] = rows.data[entry], place
+            count += np.uint64(place >= 0)
+        starts[row + 1] = count
+
+
 @inlined
 def entries(rows: Rows, row: int) -> range:
     """Of a sparse row. They are unsigned, which spares Numba's test for a negative index."""

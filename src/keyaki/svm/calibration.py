@@ -22,7 +22,7 @@ REST = -1
 N_FOLDS = 5
 
 _MOST_NEWTON_STEPS = 100
-_LEAST_PROBABILITY = 1e-7  # of a class within a pair; it keeps the coupling's equations regular
+LEAST_PROBABILITY = 1e-7  # of a class within a pair; it keeps the coupling's equations regular
 _CELLS_AT_ONCE = 2**20
 
 # Given the rows to fit on and the rows to score, returns scores (n_scored, n_contests).
@@ -97,7 +97,7 @@ def fit_sigmoid(scores: np.ndarray, wins: np.ndarray, weight: np.ndarray) -> tup
     """
     n_wins, n_losses = np.count_nonzero(wins), np.count_nonzero(~wins)
     if not (n_wins and n_losses):  # a class that has no weight is never predicted
-        return 0.0, float(np.sign(n_losses - n_wins) * np.log(_LEAST_PROBABILITY))
+        return 0.0, float(np.sign(n_losses - n_wins) * np.log(LEAST_PROBABILITY))
     goal = np.where(wins, (n_wins + 1) / (n_wins + 2), 1 / (n_losses + 2))
     weight, middle, spread = weight / weight.sum(), scores.mean(), scores.std() or 1.0
     design = np.stack([(scores - middle) / spread, np.ones(len(scores))])
@@ -129,7 +129,7 @@ def _couple(shares: np.ndarray, contests: np.ndarray) -> np.ndarray:
     """
     n_classes, (first, second) = contests.max() + 1, contests.T
     r = np.zeros((len(shares), n_classes, n_classes))
-    r[:, first, second] = shares.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
+    r[:, first, second] = shares.clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
     r[:, second, first] = 1 - r[:, first, second]
     form = -r * r.transpose(0, 2, 1)
     form[:, range(n_classes), range(n_classes)] = (r * r).sum(axis=1)

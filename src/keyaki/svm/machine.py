@@ -43,14 +43,19 @@ class Machine:
             errors[outputs] = np.hypot(errors[outputs], rounding_error(coefficients, scales[run], np.float32))
         return bool(self._space.fits_single and errors.max() <= self.precision)
 
-    @cached_property
-    def normals(self) -> Rows:
-        """Under a linear kernel, the one vector that stands for them all, for each output."""
+    @property
+    def coefficients(self) -> np.ndarray:
+        """(n_outputs, n_vectors)."""
         coefficients = np.zeros((len(self.intercepts), self.vectors.n_rows))
         for group, run in zip(self.groups, self._runs, strict=True):
             coefficients[np.ix_(group.outputs, run)] = group.coefficients
+        return coefficients
+
+    @cached_property
+    def normals(self) -> Rows:
+        """Under a linear kernel, the one vector that stands for them all, for each output."""
         # An output's coefficients add up to zero, so centring changes nothing but the rounding.
-        return combine_rows(coefficients, self.vectors._replace(dense=self.vectors.dense - self._space.centre))
+        return combine_rows(self.coefficients, self.vectors._replace(dense=self.vectors.dense - self._space.centre))
 
     def predict(
         self, read: Callable[[slice], Rows], finish: Callable[[np.ndarray], Any], n_jobs: int | None, out: np.ndarray

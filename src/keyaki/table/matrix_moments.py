@@ -7,7 +7,7 @@ import numpy as np
 
 from keyaki._native.compile import kernel
 from keyaki._native.lanes import multiply_add
-from keyaki._native.memory import prefetch, round_up
+from keyaki._native.memory import aligned_zeros, prefetch, round_up
 from keyaki._native.partial import load_first
 from keyaki._native.team import for_each, thread_count
 from keyaki._native.vector import astype, load, store
@@ -15,6 +15,7 @@ from keyaki._native.vector import astype, load, store
 LARGEST = 1e150  # a value's square must be a float64
 _CELLS_IN_A_BLOCK = 2**19
 _ROWS_AT_ONCE, _LANES = 8, 8
+_ENTRIES_AHEAD = 24
 
 
 class Moments(NamedTuple):
@@ -114,9 +115,11 @@ def _add_entry_powers(
     starts: np.ndarray, columns: np.ndarray, data: np.ndarray, weight: np.ndarray, out: np.ndarray
 ) -> None:
     """out, (n_columns, 4), holds an origin and gets Σ weight (x - origin)ᵏ over stored entries, k = 0, 1, 2."""
+    last = np.uint64(len(columns) - 1)
     for row in range(len(starts) - 1):
         amount = weight[row] if len(weight) else 1.0
         for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            prefetch(out, (columns[min(entry + np.uint64(_ENTRIES_AHEAD), last)], 0))
             powers = out[np.uint64(columns[entry])]
             offset = data[entry] - powers[0]
             powers[1] += amount
@@ -125,7 +128,7 @@ def _add_entry_powers(
 
 
 def _sparse_moments(values: Any, weight: np.ndarray | None, amount: float) -> tuple[np.ndarray, np.ndarray]:
-    powers = np.zeros((values.shape[1], 4))
+    powers = aligned_zeros((values.shape[1], 4), np.float64)
     row = 0 if weight is None else weight.argmax()
     entries = slice(values.indptr[row], values.indptr[row + 1])
     powers[values.indices[entries], 0] = values.data[entries]
