@@ -11,6 +11,7 @@ import numpy as np
 from keyaki.export.columns import Columns
 from keyaki.export.graph import Tensor
 from keyaki.trees.ensemble import BY_SET, MISSING_LEFT, Ensemble, values_of_leaves
+from keyaki.trees.predictor import SHARE_STEP
 
 _BRANCH_LEQ = 0
 
@@ -133,6 +134,7 @@ def shared_scores(columns: Columns, tree: Ensemble, weights: np.ndarray) -> Tens
         shares, above = columns.graph.join([1.0 - right, right, right.take([0]) * 0.0 + 1.0]).take(edges), parents
         while above.any():
             shares, above = shares * shares.take(above), above[above]
-        return shares.take(len(weights) - 1 - np.arange(len(values))) @ values
+        scores = shares.take(len(weights) - 1 - np.arange(len(values))) @ (values / SHARE_STEP)
+        return scores.apply("Round") * SHARE_STEP
 
     return questions.answer(work, 4 * len(weights), values.shape[1])

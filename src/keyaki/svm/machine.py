@@ -12,7 +12,7 @@ from keyaki.pairwise.blocks import for_each_block
 from keyaki.pairwise.rows import Rows, combine_rows
 from keyaki.store.checks import array_part, require
 from keyaki.store.container import Parts
-from keyaki.svm.kernels import DEGREE, KERNELS, LINEAR, Kernel, Sources, Space, add_sums, choose_centre, rounding_error
+from keyaki.svm.kernels import DEGREE, KERNELS, LINEAR, RBF, Kernel, Sources, Space, add_sums, choose_centre, rounding_error
 
 
 class Group(NamedTuple):
@@ -79,8 +79,11 @@ class Machine:
         space = Space(rows, self.kernel, self._space.centre)
         with np.errstate(over="ignore", invalid="ignore"):
             scores = self._sum(space, np.float32 if self._fits_single else np.float64)
-            if len(overflowed := np.flatnonzero(~np.isfinite(scores).all(axis=1))):
-                scores[overflowed] = self._sum(space, np.float64)[overflowed]
+            is_unsure = ~np.isfinite(scores).all(axis=1)
+            if self._fits_single and self.kernel.kind != RBF:  # their rounding grows with a row's size
+                is_unsure |= space.sizes > 2 * self._space.sizes.max(initial=0.0)
+            if is_unsure.any():
+                scores[is_unsure] = self._sum(space, np.float64)[is_unsure]
         return scores + self.intercepts
 
     def _sum(self, space: Space, dtype: type) -> np.ndarray:

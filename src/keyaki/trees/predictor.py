@@ -18,6 +18,7 @@ from keyaki.trees.sieve_making import make_sieve
 from keyaki.trees.walk import new_walkers, walk_few, walk_many, walk_shared
 
 FEW_ROWS = 8
+SHARE_STEP = 2.0**-44  # shared scores are rounded to this, so that classes that tie do so exactly
 _BATCH_BYTES, _BATCH_NANOSECONDS = 2**22, 1e8
 _NANOSECONDS_PER_THREAD = 3e5  # work that repays starting one
 
@@ -142,7 +143,7 @@ class SharingPredictor(Predictor):
 
     def _share(self, ensemble: Ensemble, values: np.ndarray, raw: np.ndarray) -> np.ndarray:
         walk_shared(ensemble, self._node_weights, values, np.empty((len(ensemble.leaf_weights), 2)), raw)
-        return raw
+        return np.rint(raw / SHARE_STEP) * SHARE_STEP
 
     def score_few(self, rows: np.ndarray) -> np.ndarray:
         raw = np.empty((len(self.ensemble.baseline), LANES))
