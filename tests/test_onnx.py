@@ -76,7 +76,9 @@ def new_rows():
 
 def fit(model, n_classes=3):
     frame, y = mixed_frame(400)
-    labels = np.array(["低", "mid", "high", "top"])[np.searchsorted(np.quantile(y, np.arange(1, n_classes) / n_classes), y)]
+    labels = np.array(["低", "mid", "high", "top"])[
+        np.searchsorted(np.quantile(y, np.arange(1, n_classes) / n_classes), y)
+    ]
     if isinstance(model, ky.GradientBoostingRanker):
         return clone(model).fit(frame, np.abs(y).round(), groups=np.arange(400) // 10)
     return clone(model).fit(frame, labels if is_classifier(model) else np.abs(y))
@@ -145,7 +147,9 @@ def test_values_on_a_threshold_and_epoch_seconds(model, path):
     splits = model._predictor.ensemble.splits
     cuts = [splits["threshold"][splits["feature"] == j] for j in range(2)]
     near = [np.concatenate([each, np.nextafter(each, np.inf), np.nextafter(each, -np.inf)]) for each in cuts]
-    assert_agrees(model, pd.DataFrame({name: rng.choice(each, 999) for name, each in zip(frame, near, strict=True)}), path)
+    assert_agrees(
+        model, pd.DataFrame({name: rng.choice(each, 999) for name, each in zip(frame, near, strict=True)}), path
+    )
 
 
 def test_every_derived_column(path):
@@ -178,7 +182,9 @@ def test_neighbours_break_ties_alike(metric, n_numbers, path):
     assert_agrees(model, frame[380:], path)
 
 
-@pytest.mark.parametrize("model", [ky.Ridge(), ky.SVR(), ky.KNeighborsRegressor(metric="cosine"), ky.ExtraTreesRegressor(3)])
+@pytest.mark.parametrize(
+    "model", [ky.Ridge(), ky.SVR(), ky.KNeighborsRegressor(metric="cosine"), ky.ExtraTreesRegressor(3)]
+)
 def test_a_sparse_matrix_has_numbered_inputs(model, path):
     X = sparse.random_array((200, 50), density=0.04, format="csr", rng=0)
     assert_agrees(clone(model).fit(X[:150], np.arange(150) / 150), pd.DataFrame(X.toarray()).add_prefix("x"), path, X)
@@ -240,5 +246,8 @@ def test_the_command(path):
 def test_the_guide_runs(tmp_path, monkeypatch):
     guide, names = (ROOT / "docs" / "onnx.md").read_text("utf-8"), {}
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(re.findall("```python\n(.*?)```", guide, re.S)).replace("examples/", f"{ROOT.as_posix()}/examples/"), names)
+    exec(
+        "\n".join(re.findall("```python\n(.*?)```", guide, re.S)).replace("examples/", f"{ROOT.as_posix()}/examples/"),
+        names,
+    )
     assert names["label"].tolist() == ["Adelie", "Gentoo"]

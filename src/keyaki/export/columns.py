@@ -19,7 +19,9 @@ def input_types(schema: Schema) -> dict[str, type]:
     names = schema.names or [f"x{position}" for position in range(schema.n_columns)]
     if "" in names:
         raise Refusal("one of its columns has no name, and every input needs one. Name it and fit again.")
-    return {name: object if isinstance(schema.types.get(j), CategoryType) else np.float64 for j, name in enumerate(names)}
+    return {
+        name: object if isinstance(schema.types.get(j), CategoryType) else np.float64 for j, name in enumerate(names)
+    }
 
 
 class Columns:

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,10 @@ from keyaki.trees.predictor import SharingPredictor
 def write_onnx(model: Any, path: str | os.PathLike[str]) -> None:
     schema, classes = model._encoder.schema, getattr(model, "classes_", None)
     graph = Graph(input_types(schema))
-    outputs, kinds = _export(model, graph, graph.inputs), {graph.inputs[j].name: kind for j, kind in schema.types.items()}
+    outputs, kinds = (
+        _export(model, graph, graph.inputs),
+        {graph.inputs[j].name: kind for j, kind in schema.types.items()},
+    )
     metadata: dict[str, Any] = {
         "categories": {name: kind.levels for name, kind in kinds.items() if isinstance(kind, CategoryType)},
         "times": {name: "utc" if kind.zoned else "clock" for name, kind in kinds.items() if isinstance(kind, TimeType)},
@@ -58,7 +62,7 @@ def _as_labels(classes: np.ndarray) -> np.ndarray:
     return np.array([str(label) for label in classes], object)
 
 
-def _export(model: Any, graph: Graph, inputs: list[Tensor]) -> Outputs:
+def _export(model: Any, graph: Graph, inputs: Sequence[Tensor]) -> Outputs:
     if type(model) not in ESTIMATORS.values():
         raise Refusal(f"{type(model).__name__} is not keyaki's, so what it computes is not known.")
     columns, n_classes = Columns(graph, inputs, model._encoder), len(getattr(model, "classes_", ()))

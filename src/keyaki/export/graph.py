@@ -114,9 +114,13 @@ class Graph:
     def add_node(self, operator: str, inputs: Sequence[Any], n_outputs: int, **attributes: Any) -> list[Tensor]:
         names = ["" if each is None else self._tensor(each).name for each in inputs]
         outputs = [self._new_tensor() for _ in range(n_outputs)]
-        attributes = {key: self._pack(each) if isinstance(each, np.ndarray) else each for key, each in attributes.items()}
+        attributes = {
+            key: self._pack(each) if isinstance(each, np.ndarray) else each for key, each in attributes.items()
+        }
         domain = "ai.onnx.ml" if operator in _ML_OPERATORS else ""
-        self._nodes.append(helper.make_node(operator, names, [each.name for each in outputs], domain=domain, **attributes))
+        self._nodes.append(
+            helper.make_node(operator, names, [each.name for each in outputs], domain=domain, **attributes)
+        )
         return outputs
 
     def apply(self, operator: str, *inputs: Any, **attributes: Any) -> Tensor:
@@ -141,10 +145,10 @@ class Graph:
         start = (number * size).apply("Reshape", [1])
         more = self.join([done, work(*(table.apply("Slice", start, start + size, [0]) for table in tables))], axis=0)
         still = goes_on.apply("Identity")
-        inputs = (number, np.int64, []), (goes_on, bool, []), (done, np.float64, [None, width])
-        outputs = (still, bool, []), (more, np.float64, [None, width])
-        ends = ([_describe(tensor.name, *kind) for tensor, *kind in end] for end in (inputs, outputs))
-        body, self._nodes = helper.make_graph(self._nodes, "block", *ends), outer
+        inputs = [_describe(number.name, np.int64, []), _describe(goes_on.name, bool, [])]
+        inputs.append(_describe(done.name, np.float64, [None, width]))
+        outputs = [_describe(still.name, bool, []), _describe(more.name, np.float64, [None, width])]
+        body, self._nodes = helper.make_graph(self._nodes, "block", inputs, outputs), outer
         return self.apply("Loop", n_blocks, True, np.empty((0, width)), body=body)
 
     def add_output(self, name: str, tensor: Tensor, dtype: Any, *shape: int | None) -> None:

@@ -71,7 +71,9 @@ def _probabilities(calibration: Calibration, scores: Tensor, n_classes: int) -> 
     if calibration.contests[0, 1] == REST:
         return log_shares.apply("Softmax", axis=1)
     shares = log_shares.apply("Exp").apply("Clip", LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
-    return scores.graph.in_blocks(lambda block: _couple(block, calibration, n_classes), [shares], 4 * n_classes**2, n_classes)
+    return scores.graph.in_blocks(
+        lambda block: _couple(block, calibration, n_classes), [shares], 4 * n_classes**2, n_classes
+    )
 
 
 def _couple(shares: Tensor, calibration: Calibration, n_classes: int) -> Tensor:

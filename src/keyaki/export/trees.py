@@ -14,12 +14,16 @@ from keyaki.trees.ensemble import BY_SET, MISSING_LEFT, Ensemble, values_of_leav
 from keyaki.trees.predictor import SHARE_STEP
 
 _BRANCH_LEQ = 0
+_GAP = 2
 
 
 class _Questions:
-    """Puts every split as: is this column of a matrix at most this threshold?"""
+    """Puts every split as: is this column of a matrix at most this threshold?
 
-    def __init__(self, columns: Columns, trees: Ensemble) -> None:
+    With `marks_gaps`, a set's column holds `_GAP` for a missing level.
+    """
+
+    def __init__(self, columns: Columns, trees: Ensemble, marks_gaps: bool = False) -> None:
         splits, by_set = trees.splits, trees.splits["kind"] == BY_SET
         numbers = np.unique(splits["feature"][~by_set])
         self._graph, self._values = columns.graph, columns.graph.stack([columns.value(j) for j in numbers.tolist()])
@@ -35,7 +39,7 @@ class _Questions:
             self.columns[is_own] = self.n_columns + copies[places]
             self.n_columns += table.shape[1]
             self._levels.append(columns.level(feature))
-            self._tables.append(table)
+            self._tables.append(np.vstack([table[:-1], np.full_like(table[-1], _GAP)]) if marks_gaps else table)
 
     def answer(self, work: Callable[[Tensor], Tensor], n_cells: int, width: int) -> Tensor:
         """`work` on the matrix, as for `Graph.in_blocks`."""
@@ -52,7 +56,9 @@ def _distinct_sides(trees: Ensemble, sets: np.ndarray, n_levels: int) -> tuple[n
     places: dict[bytes, int] = {}
     copies = np.empty(len(sets), np.int64)
     for i, number in enumerate(sets):
-        bits = np.unpackbits(trees.set_bytes[trees.set_starts[number] : trees.set_starts[number + 1]], bitorder="little")
+        bits = np.unpackbits(
+            trees.set_bytes[trees.set_starts[number] : trees.set_starts[number + 1]], bitorder="little"
+        )
         sides = bits[1 : n_levels + 1].tobytes().ljust(n_levels + 1, bits[:1].tobytes())
         copies[i] = places.setdefault(sides, len(places))
     return np.frombuffer(b"".join(places), np.uint8).reshape(len(places), -1).T, copies
@@ -89,7 +95,11 @@ def _walk(
 
 def combine_leaves(columns: Columns, trees: Ensemble, combine: Callable[[Tensor], Tensor], width: int) -> Tensor:
     """`combine` turns the values of the leaves reached, (n_rows, n_trees, a leaf's values), into (n_rows, width)."""
-    questions, n_trees, (n_entries, n_values) = _Questions(columns, trees), len(trees.tree_outputs), trees.leaf_values.shape
+    questions, n_trees, (n_entries, n_values) = (
+        _Questions(columns, trees),
+        len(trees.tree_outputs),
+        trees.leaf_values.shape,
+    )
     table, entries = trees.leaf_values, np.arange(n_entries)
     if len(trees.leaf_entries):
         table = np.vstack([table, np.eye(n_values)])
@@ -121,7 +131,7 @@ def shared_scores(columns: Columns, tree: Ensemble, weights: np.ndarray) -> Tens
     splits, values = tree.splits, values_of_leaves(tree, slice(None))
     if not len(splits):
         return columns.graph.stack([]) + values
-    questions, n_splits = _Questions(columns, tree), len(splits)
+    questions, n_splits = _Questions(columns, tree, marks_gaps=True), len(splits)
     if_missing = np.where(splits["threshold"] < np.inf, weights[splits["right"]] / weights[:n_splits], 1.0)
     # For each node, in the order of `weights`: its parent, and its edge among the left ones, the right ones and a 1.
     parents, edges = np.zeros(len(weights), np.int64), np.full(len(weights), 2 * n_splits)
@@ -130,7 +140,8 @@ def shared_scores(columns: Columns, tree: Ensemble, weights: np.ndarray) -> Tens
 
     def work(matrix: Tensor) -> Tensor:
         asked = matrix.take(questions.columns)
-        right = asked.apply("IsNaN").choose(if_missing, (asked > questions.thresholds).astype(np.float64))
+        is_missing = asked.apply("IsNaN").apply("Or", asked.equals(np.where(splits["kind"] == BY_SET, _GAP, np.nan)))
+        right = is_missing.choose(if_missing, (asked > questions.thresholds).astype(np.float64))
         shares, above = columns.graph.join([1.0 - right, right, right.take([0]) * 0.0 + 1.0]).take(edges), parents
         while above.any():
             shares, above = shares * shares.take(above), above[above]
