@@ -33,4 +33,5 @@ def main():
         importlib.import_module(f"benchmarks.suites.{suite}").run(options)
 
 
-main()
+if __name__ == "__main__":  # Dask's workers import this module too
+    main()

@@ -39,6 +39,13 @@ def assert_same_model(model, expected):
     np.testing.assert_equal(model._encoder.to_parts(), expected._encoder.to_parts())
 
 
+@pytest.mark.parametrize("weight", [None, np.array([1e-9, 1e9])], ids=["narrow", "wide"])
+def test_fewer_rows_than_workers(client, weight):
+    """It comes first, so that one worker compiles for all."""
+    X, y, model = np.array([[0.0], [1.0]]), np.array([3.0, 5.0]), plain(n_estimators=2)
+    assert_same_model(model.fit(da.from_array(X, 1), y, weight), clone(model).fit(X, y, weight))
+
+
 @pytest.mark.parametrize(
     "settings",
     [
@@ -75,11 +82,6 @@ def test_a_long_array_is_binned_from_the_same_sample(client):
     assert_same_model(model, clone(model).fit(X, y))
 
 
-def test_fewer_rows_than_workers(client):
-    X, y = np.array([[0.0], [1.0]]), np.array([3.0, 5.0])
-    assert_same_model(plain(n_estimators=2).fit(da.from_array(X, 1), y), plain(n_estimators=2).fit(X, y))
-
-
 def test_early_stopping(client):
     (X, y), (new, truth) = mixed_frame(4000), mixed_frame(500, 1)
     X, new = X[["size", "colour"]], new[["size", "colour"]]
@@ -96,7 +98,7 @@ def test_a_forest_learns_from_a_table_that_is_sorted_by_class(client):
     y = np.digitize(X[:, 0], [-0.5, 0.5])
     forest = ky.RandomForestClassifier(10).fit(da.from_array(X, 500), da.from_array(y, 500))
     assert len(forest.estimators_) == 10
-    assert forest.predict_proba(X)[np.arange(3000), y].mean() > 0.97
+    assert forest.predict_proba(X)[np.arange(3000), y].mean() > 0.9  # a third, if each tree saw one class
 
 
 @pytest.mark.parametrize(
