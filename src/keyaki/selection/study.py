@@ -1,0 +1,158 @@
+"""One problem, one set of splits, and the methods tried on them. `compare` and `keyaki fit` both work through this."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keyaki._messages import count_of, figure, listing
+from keyaki.base import Estimator
+from keyaki.selection.copies import number_groups
+from keyaki.selection.methods import BASELINE, STANDARD, Context, Fitted, Method
+from keyaki.selection.metrics import Estimate
+from keyaki.selection.problem import Finding, Problem, remember_conventions
+from keyaki.selection.profiles import Profile
+from keyaki.selection.sample import Sample
+from keyaki.selection.splits import N_FOLDS, Split, split_rows
+from keyaki.selection.suspects import find_date, find_leaks, find_owner
+from keyaki.selection.trials import OutOfTime, Trial, collecting_warnings, first_line, try_method
+
+_FIRST_TO_RUN = BASELINE, "linear", "forest", "boosting"  # what an interrupted run most needs
+_BLOCKS_OF_TIME = 30
+_SHARE_OF_OTHERS = 1.5  # a method may overrun its share of a time limit, as most finish early
+
+
+class Doubt(NamedTuple):
+    """A reason to distrust the score, and the rows that would settle it."""
+
+    kind: str
+    columns: list[str]
+    text: str
+    advice: str
+    sample: Sample
+
+
+class Study:
+    def __init__(self, problem: Problem, context: Context, enough_rows: int) -> None:
+        self.problem, self.context, self._enough_rows = problem, context, enough_rows
+        self.splits = split_rows(problem.sample, enough_rows, context.seed)
+        self.trials: dict[str, Trial] = {}
+        self.failures: dict[str, str] = {}
+        self.is_interrupted = False
+
+    @property
+    def n_tested(self) -> int:
+        return sum(len(split.test) for split in self.splits)
+
+    @property
+    def clusters(self) -> np.ndarray:
+        return _clusters(self.problem.sample, self.splits)
+
+    def describe_splits(self) -> str:
+        names, n_splits = self.problem.names, len(self.splits)
+        folds = count_of(n_splits, "fold") if n_splits == N_FOLDS or "time" in names else f"{n_splits} of 5 folds"
+        rules = [f"later by {names['time']!r}"] * ("time" in names) if "time" in names else []
+        rules += [f"of an unseen {names['group']!r}"] if "group" in names else []
+        rows = count_of(self.n_tested, "held-out row")
+        return f"{rows} in {folds}, {f'each {" and ".join(rules)}' if rules else 'shuffled and stratified'}"
+
+    def try_all(self, methods: Sequence[Method], deadline: float) -> None:
+        """Whatever stops one method, or all that are left, the finished trials stay."""
+        waiting = sorted(methods, key=lambda method: (*_FIRST_TO_RUN, method.name).index(method.name))
+        for place, method in enumerate(waiting):
+            share = _SHARE_OF_OTHERS * method.effort / (sum(each.effort for each in waiting[place:]) or 1)
+            now = time.monotonic()
+            try:
+                if self.is_interrupted:
+                    raise KeyboardInterrupt
+                if method.effort and now > deadline:
+                    raise OutOfTime
+                self.try_one(method, now + (deadline - now) * min(share, 1) if method.effort else math.inf)
+            except OutOfTime:
+                self.failures[method.name] = "left out: it could not finish within the time limit"
+            except KeyboardInterrupt:
+                if method.name == BASELINE:
+                    raise
+                self.failures[method.name], self.is_interrupted = "left out: interrupted", True
+            except Exception as error:
+                if method.name == BASELINE:
+                    raise
+                self.failures[method.name] = f"failed: {first_line(error) or type(error).__name__}"
+
+    def try_one(self, method: Method, deadline: float = math.inf) -> None:
+        self.trials[method.name] = try_method(method, self.problem.sample, self.splits, self.context, deadline)
+
+    def refit(self, method: Method) -> tuple[Fitted, list[str]]:
+        """The method fitted to all rows, and its warnings."""
+        with collecting_warnings() as notes:
+            fitted = method.fit(self.problem.sample, self.context)
+        if isinstance(fitted.model, Estimator):
+            remember_conventions(fitted.model, self.problem)
+        return fitted, notes
+
+    def check(self, method: Method, deadline: float = math.inf) -> list[Finding]:
+        """Leaks, groups and dates, each with the method's score once it is allowed for, if time permits."""
+        findings = []
+        for kind, columns, text, advice, sample in self._doubts():
+            try:
+                score, comparison = self._second_opinion(method, sample, kind, deadline)
+            except (Exception, OutOfTime, KeyboardInterrupt) as error:
+                self.is_interrupted |= isinstance(error, KeyboardInterrupt)
+                score, comparison = None, ""
+            findings.append(Finding(kind, f"{text}.{comparison} {advice}", columns, score))
+        return findings
+
+    def _doubts(self) -> Iterator[Doubt]:
+        sample, profiles, spell = self.problem.sample, self.problem.profiles, self.problem.origin.options.spell
+        owner = find_owner(sample, profiles) if sample.groups is None else None
+        if leaks := find_leaks(sample, profiles, owner):
+            each, it = ("each ", "they are") if len(leaks) > 1 else ("", "it is")
+            text = f"Possible leak: {listing(leaks)} alone {each}all but give{'' if each else 's'} away the target"
+            advice = f"If {it} not known at the time of predicting, give {spell('drop', ','.join(leaks[:10]))}"
+            yield Doubt("possible leak", leaks, text, advice, sample.without(leaks))
+        if owner is not None:
+            grouped = replace(sample.without([owner.name]), groups=number_groups(owner.values, sample.copies))
+            text = f"Rows with the same {owner.name!r} are alike, and sit on both sides of a split"
+            advice = f"If you will predict for new ones, give {spell('group', owner.name)}"
+            yield Doubt("group", [owner.name], text, advice, grouped)
+        if sample.times is None and (date := find_date(profiles)) is not None:
+            text = f"Column {date.name!r} holds dates, and shuffled folds train on rows later than those they test"
+            advice = f"If you will predict the future, give {spell('time', date.name)}"
+            yield Doubt("time", [date.name], text, advice, _in_time(sample, date))
+
+    def _second_opinion(self, method: Method, sample: Sample, kind: str, deadline: float) -> tuple[float | None, str]:
+        is_leak, metric = kind == "possible leak", self.context.metric
+        splits = self.splits if is_leak else split_rows(sample, self._enough_rows, self.context.seed)
+        if self.is_interrupted or time.monotonic() > deadline or not splits or method.name not in self.trials:
+            return None, ""
+        first = self.trials[method.name]
+        method = method._replace(most_rows=first.most_rows) if sample.columns else STANDARD[BASELINE]
+        outcome = try_method(method, sample if sample.columns else self.problem.sample, splits, self.context, deadline)
+        before, after = metric.measure(first.outcome), metric.measure(outcome.outcome)
+        if before is None or after is None:
+            return None, ""
+        now, then = _with_error(after, _clusters(sample, splits)), _with_error(before, self.clusters)
+        how, usual = ("Without that", "with it") if is_leak else (f"Scored by {kind}", "as above")
+        return after.value, f" {how}, {metric.label} is {now}, against {then} {usual}."
+
+
+def _in_time(sample: Sample, date: Profile) -> Sample:
+    return replace(sample, times=date.values).take(np.flatnonzero(~np.isnan(date.values)))
+
+
+def _clusters(sample: Sample, splits: list[Split]) -> np.ndarray:
+    """For each tested row, a number from 0 that it shares with rows whose errors may go with its own."""
+    rows = np.concatenate([split.test for split in splits])
+    keys: Any = sample.units[rows]
+    if sample.groups is None and sample.times is not None:
+        times = sample.times[rows]
+        blocks = np.searchsorted(np.quantile(times, np.arange(1, _BLOCKS_OF_TIME) / _BLOCKS_OF_TIME), times)
+        keys = blocks if len(np.unique(blocks)) >= 2 * N_FOLDS else keys  # a few dates cannot show a spread
+    return np.unique(keys, return_inverse=True)[1]
+
+
+def _with_error(estimate: Estimate, clusters: np.ndarray) -> str:
+    return figure(estimate.value, estimate.error(clusters))
