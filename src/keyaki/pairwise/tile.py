@@ -7,6 +7,7 @@ overlap with itself, and
 
 A tile is small enough to stay in the nearest cache, where neighbours sift it and kernels exponentiate it.
 Each entry is summed in column order, so it does not depend on what else is in the tile.
+Dense coordinates are floats, or for a·b alone, pairs of int16 (`whole.py`).
 """
 
 from typing import NamedTuple
@@ -14,16 +15,17 @@ from typing import NamedTuple
 import numpy as np
 
 from keyaki._native.compile import inlined, inner, kernel
-from keyaki._native.lanes import multiply_add
+from keyaki._native.lanes import dot_add, lanes_in_two_registers
 from keyaki._native.memory import aligned_zeros, round_up
 from keyaki._native.vector import Vector, load, minimum, store
 from keyaki.pairwise.rows import Rows
 
-HEIGHT, WIDTH = 6, 32  # the rows and points whose running sums are held in registers
+HEIGHT, WIDTH = 6, 32  # the rows that are taken together, and the points in a panel
 
 _BYTES_OF_POINTS = 2**18  # a span of points stays in the second cache while every row passes over it
 _BYTES_OF_TILE = 24 * 2**10
 _LONGEST_SPAN = 2**14
+_COLUMNS_IN_CACHE = 128  # of a panel that is being filled
 _CYCLES_PER_LOOKUP = 60  # to find where a span lies in a sparse column
 
 
@@ -95,10 +97,14 @@ def frame_rows(rows: Rows, chosen: np.ndarray, frame: Frame) -> Rows:
 
 @kernel
 def _transpose_rows(rows: Rows, chosen: np.ndarray, centre: np.ndarray, factor: float, out: Points) -> None:
-    for place, row in enumerate(chosen):
-        panel, lane = out.panels[place // WIDTH], place % WIDTH
-        for column in range(len(centre)):
-            panel[column, lane] = (rows.dense[row, column] - centre[column]) * factor
+    for number, panel in enumerate(out.panels):
+        for first in range(0, len(centre), _COLUMNS_IN_CACHE):
+            middle, target = centre[first : first + _COLUMNS_IN_CACHE], panel[first:]
+            for lane, row in enumerate(chosen[number * WIDTH : (number + 1) * WIDTH]):
+                values = rows.dense[row, first:]
+                for column in range(len(middle)):
+                    target[column, lane] = (values[column] - middle[column]) * factor
+    for row in chosen:
         for entry in range(rows.starts[row], rows.starts[row + 1]):
             out.starts[rows.columns[entry]] += 1
     for column in range(rows.n_sparse):
@@ -132,7 +138,7 @@ def new_tile(points: Points) -> np.ndarray:
     # Each of a row's sparse entries is looked up once for each span, which must be long enough to pay for that.
     lookups = len(points.values) / len(points.offsets) * _CYCLES_PER_LOOKUP
     span = min(max(span, int(8 * lookups * WIDTH / (points.panels.shape[1] + 4))), _LONGEST_SPAN, len(points.offsets))
-    return aligned_zeros((HEIGHT, round_up(max(span, 1), WIDTH)), points.panels.dtype)
+    return aligned_zeros((HEIGHT, round_up(max(span, 1), WIDTH)), points.values.dtype)
 
 
 def cycles_per_pair(rows: Rows) -> float:
@@ -144,16 +150,17 @@ def cycles_per_pair(rows: Rows) -> float:
 
 @inlined
 def _add_overlap(sums: Vector, value: float, column: Vector, is_manhattan: bool) -> Vector:
-    return sums + minimum(column, value) if is_manhattan else multiply_add(column, value, sums)
+    return sums + minimum(column, value) if is_manhattan else dot_add(column, value, sums)
 
 
 @inlined
 def _fill_dense(six: np.ndarray, points: Points, start: int, stop: int, is_manhattan: bool, out: np.ndarray) -> None:
-    for place in range(start, stop, WIDTH):
+    lanes = lanes_in_two_registers(out)  # so the running sums take twelve registers, which every processor has
+    for place in range(start, stop, lanes):
         panel = points.panels[place // WIDTH]
-        a = b = c = d = e = f = load(points.offsets, place, WIDTH)
+        a = b = c = d = e = f = load(points.offsets, place, lanes)
         for j in range(len(panel)):
-            column = load(panel, (j, 0), WIDTH)
+            column = load(panel, (j, place % WIDTH), lanes)
             a = _add_overlap(a, six[0, j], column, is_manhattan)
             b = _add_overlap(b, six[1, j], column, is_manhattan)
             c = _add_overlap(c, six[2, j], column, is_manhattan)
