@@ -16,6 +16,7 @@ from keyaki.linear.logistic import LogisticRegression, LogisticRegressionCV
 from keyaki.linear.regressors import ElasticNet, ElasticNetCV, Lasso, LassoCV, LinearRegression, Ridge, RidgeCV
 from keyaki.neighbors.estimators import KNeighborsClassifier, KNeighborsRegressor
 from keyaki.quinlan.estimators import C45Classifier, ID3Classifier
+from keyaki.selection.compare import compare
 from keyaki.store.container import ModelFileError
 from keyaki.svm.estimators import SVC, SVR
 from keyaki.svm.linear_estimators import LinearSVC, LinearSVR
@@ -51,6 +52,7 @@ __all__ = [
     "RandomForestRegressor",
     "Ridge",
     "RidgeCV",
+    "compare",
     "load",
     "read_libsvm",
     "read_table",

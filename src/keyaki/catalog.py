@@ -18,6 +18,7 @@ from keyaki.linear.logistic import LogisticRegression, LogisticRegressionCV
 from keyaki.linear.regressors import ElasticNet, ElasticNetCV, Lasso, LassoCV, LinearRegression, Ridge, RidgeCV
 from keyaki.neighbors.estimators import KNeighborsClassifier, KNeighborsRegressor
 from keyaki.quinlan.estimators import C45Classifier, ID3Classifier
+from keyaki.selection.constant import ConstantClassifier, ConstantRegressor
 from keyaki.store.container import ModelFileError, damaged, read_parts
 from keyaki.svm.estimators import SVC, SVR
 from keyaki.svm.linear_estimators import LinearSVC, LinearSVR
@@ -49,6 +50,7 @@ METHODS = {
     "linear-svm": Method(LinearSVC, LinearSVR),
     "knn": Method(KNeighborsClassifier, KNeighborsRegressor),
     "svm": Method(SVC, SVR),
+    "baseline": Method(ConstantClassifier, ConstantRegressor),
 }
 
 ESTIMATORS = {kind.__name__: kind for method in METHODS.values() for kind in method if kind}

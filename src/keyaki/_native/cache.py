@@ -46,7 +46,7 @@ def cache_folder() -> Path:
 
 
 @functools.cache
-def _announce_compilation() -> None:
+def announce_compilation() -> None:
     print("keyaki: compiling for this machine; later runs reuse the result.", file=sys.stderr)
 
 
@@ -70,7 +70,7 @@ class KernelCache(NullCache):
             if checksum == _checksum(entry, payload):
                 rtsys.initialize(context)
                 return CompileResult._rebuild(context, *pickle.loads(payload))
-        _announce_compilation()
+        announce_compilation()
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:

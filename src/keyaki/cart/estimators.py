@@ -57,8 +57,8 @@ class DecisionTree(ReadableTree):
     splitter: str
     random_state: Any
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn from a table and its target."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, splits: Any = None) -> Self:
+        """Learn from a table and its target. `splits`, (train, test) rows, replace the folds of `ccp_alpha="cv"`."""
         data = self._check_training_data(X, y, sample_weight)
         plot, weight, seed = self._lay_out(data)
 
@@ -67,7 +67,7 @@ class DecisionTree(ReadableTree):
             if self.ccp_alpha != "cv":
                 return grower.grow(weight, seed), plot.settings.ccp_alpha
             whole = grower.grow(weight, seed)
-            alpha = choose_alpha(plot, Grower(plot, member), whole, weight, seed)
+            alpha = choose_alpha(plot, Grower(plot, member), whole, weight, seed, splits)
             return grower.prune(whole, weight, alpha), alpha
 
         [(tree, self.ccp_alpha_)] = run_team(1, grow)

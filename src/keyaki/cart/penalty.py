@@ -1,12 +1,14 @@
 """Choosing the penalty of cost-complexity pruning by cross-validation."""
 
+from typing import Any
+
 import numpy as np
 
 from keyaki.cart.grower import Grower
 from keyaki.cart.plot import Plot
 from keyaki.cart.pruning import prune, prune_at
 from keyaki.cart.tree import Tree, group_values
-from keyaki.table.folds import deal_folds
+from keyaki.table.folds import fold_masks
 from keyaki.table.target import Target
 from keyaki.trees.predictor import Predictor
 
@@ -14,17 +16,14 @@ _N_FOLDS = 5
 _MOST_CANDIDATES = 40
 
 
-def choose_alpha(plot: Plot, grower: Grower, whole: Tree, weight: np.ndarray, seed: int) -> float:
+def choose_alpha(plot: Plot, grower: Grower, whole: Tree, weight: np.ndarray, seed: int, splits: Any) -> float:
     """The penalty of least held-out loss; the largest, if several tie. `whole` is the tree on all rows."""
     candidates = _candidates(prune_at(whole))
     target = plot.target._replace(weight=weight)
     if not target.n_classes:  # so that squares stay in range
         target = target._replace(values=target.values / (np.abs(target.values).max() or 1.0))
-    folds, losses = deal_folds(target, _N_FOLDS, seed), np.zeros(len(candidates))
-    for fold in range(_N_FOLDS):
-        is_test, is_training = folds == fold, (folds != fold) & (weight > 0)
-        if not (is_test.any() and is_training.any()):
-            continue
+    losses = np.zeros(len(candidates))
+    for is_training, is_test in fold_masks(target, _N_FOLDS, seed, splits):
         tree = grower.grow(weight * is_training, seed)
         leaves = Predictor(tree.ensemble, plot.encoder.n_levels).leaves(plot.features, 1)[:, 0]
         training, test = target.take(is_training), target.take(is_test)

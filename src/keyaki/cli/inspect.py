@@ -10,6 +10,8 @@ import typer
 from keyaki.cli.reading import reads_table, say_remarks
 from keyaki.cli.terminal import say, say_table
 from keyaki.files.options import Options
+from keyaki.selection.ids import unusable_columns
+from keyaki.table.frames import as_table
 
 if TYPE_CHECKING:
     import polars as pl
@@ -23,7 +25,6 @@ def inspect(
 ) -> None:
     """Show how a file is read: what is skipped, and each column's type, missing share and examples."""
     from keyaki.files.whole import read_whole
-    from keyaki.selection.task import unusable_columns
 
     reading = read_whole(file, options)
     frame, features = reading.frame, reading.sparse
@@ -33,7 +34,7 @@ def inspect(
         say(f"{frame.height:,} rows × {features.shape[1]:,} features and a label, from {reading.description}")
         say(f"Indices begin at {reading.conventions['first_index']}; {features.nnz:,} values are stored")
     say_remarks(reading.remarks)
-    for name, reason in unusable_columns(frame, reading.unnamed).items() if frame.height else ():
+    for name, reason in unusable_columns(as_table(frame), reading.unnamed).items() if frame.height else ():
         say(f"Column {name!r} {reason}, so `keyaki fit` leaves it out")
     say()
     rows = [[column.name, _type_name(column), _missing_share(column), _examples(column)] for column in frame]

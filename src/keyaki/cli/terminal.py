@@ -1,37 +1,50 @@
 """Printing to the terminal."""
 
-import re
+import json
+import shutil
 import sys
-from collections.abc import Collection, Iterator, Sequence
+import textwrap
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TextIO
+from typing import Any, TextIO
 
+from keyaki._messages import align, decimals_for, escape, figure
 from keyaki._progress import watcher
-
-_WIDEST_COLUMN = 48
-_CONTROL_CHARACTERS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+from keyaki.selection.metrics import Score
 
 
 def say(line: str = "", stream: TextIO | None = None) -> None:
     """Print one line. Control characters, which users' text may hold, are shown rather than obeyed."""
     stream = stream or sys.stdout
     encoding = stream.encoding or "utf-8"
-    print(_escape(line).encode(encoding, "backslashreplace").decode(encoding), file=stream)
+    print(escape(line).encode(encoding, "backslashreplace").decode(encoding), file=stream)
+
+
+def say_wrapped(lines: Iterable[str]) -> None:
+    """On a terminal, prose breaks between words. A table's lines, which have runs of spaces, stay whole."""
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+    for line in map(escape, lines):
+        is_prose = len(line) > width and "  " not in line
+        for part in textwrap.wrap(line, width, subsequent_indent="  ", break_on_hyphens=False) if is_prose else [line]:
+            say(part)
 
 
 def say_table(rows: Sequence[Sequence[str]], to_right: Collection[int] = ()) -> None:
-    """Print rows in aligned columns. A Japanese character takes two places."""
-    from rich.cells import cell_len
-
-    rows = [[_escape(cell) for cell in row] for row in rows]
-    widths = [min(max(map(cell_len, column)), _WIDEST_COLUMN) for column in zip(*rows, strict=True)]
-    for row in rows:
-        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
-        say("  ".join(gaps[j] + cell if j in to_right else cell + gaps[j] for j, cell in enumerate(row)).rstrip())
+    for line in align(rows, to_right):
+        say(line)
 
 
-def _escape(text: str) -> str:
-    return _CONTROL_CHARACTERS.sub(lambda match: ascii(match[0])[1:-1], text)
+def say_scores(scores: Iterable[Score]) -> None:
+    rows = [["", "model", "", "constant"]]
+    for metric, value, error, of_constant in scores:
+        places = decimals_for(value, error)
+        constant = "–" if of_constant is None else figure(of_constant, None, places)
+        rows.append([f"  {metric.label}", figure(value, None, places), f"± {figure(error, None, places)}", constant])
+    say_table(rows, to_right={1, 3})
+
+
+def say_json(data: Any) -> None:
+    print(json.dumps(data, indent=2, allow_nan=False))  # in ASCII, which any terminal shows as text
 
 
 @contextmanager

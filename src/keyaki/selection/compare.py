@@ -156,7 +156,11 @@ def _results(study: Study, standings: Standings) -> list[Result]:
             )
         )
     simplicity = list(standings.estimates)
-    results.sort(key=lambda each: (1, 0, 0) if each.score is None else (0, -ranking.sign * each.score, simplicity.index(each.name)))
+    results.sort(
+        key=lambda each: (
+            (1, 0, 0) if each.score is None else (0, -ranking.sign * each.score, simplicity.index(each.name))
+        )
+    )
     return results + [Result(name, notes=(reason,)) for name, reason in study.failures.items()]
 
 
@@ -164,6 +168,7 @@ def _refit(result: Comparison, winner: Method) -> None:
     watcher.get()(f"{winner.name} on all rows", 0, None)
     try:
         (result.model, result.settings), _ = result.study.refit(winner)
+        result.study.finish(result.model, winner)
     except (Exception, KeyboardInterrupt) as error:
         result.study.is_interrupted |= isinstance(error, KeyboardInterrupt)
         cause = first_line(error) or type(error).__name__

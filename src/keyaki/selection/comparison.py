@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from keyaki._messages import align, decimals_for, duration, figure
+from keyaki._messages import align, decimals_for, duration, escape, figure
 from keyaki.selection.metrics import METRICS
 from keyaki.selection.problem import Finding, describe_size, describe_target
 from keyaki.selection.study import Study
@@ -109,8 +109,6 @@ class Comparison:
         return [line for part in parts if part for line in ("", *part)][1:]
 
     def __repr__(self) -> str:
-        from keyaki._messages import escape
-
         return "\n".join(map(escape, self.lines()))
 
     def _repr_html_(self) -> str:

@@ -20,8 +20,24 @@ _FEWEST_ROWS_WITHOUT_A_NAME = 30
 _NEARLY_ALL = 0.95
 
 
-def sift_columns(table: Table, positions: list[int]) -> tuple[dict[int, Profile], dict[str, str]]:
-    """The profiles of the named table's columns by position, and why the others have none."""
+def unusable_columns(table: Table, unnamed: Collection[str]) -> dict[str, str]:
+    return choose_features(table, unnamed, (), ())[1]
+
+
+def choose_features(
+    table: Table, unnamed: Collection[str], taken: Collection[str], used: Collection[str | None]
+) -> tuple[dict[int, Profile], dict[str, str]]:
+    """Of the named columns not `taken`, the profiles by position, and why others are left out. `used` are no ids."""
+    names = table.names or []
+    profiles, reasons = _sift(table, [position for position, name in enumerate(names) if name not in taken])
+    # R and pandas write their row labels as a first column without a name.
+    index_names = [name for name in names[:1] if name in unnamed and not set(names) <= set(unnamed)]
+    reasons |= {name: why for name, why in _find_ids([*profiles.values()], index_names).items() if name not in used}
+    profiles = {position: profile for position, profile in profiles.items() if profile.name not in reasons}
+    return profiles, {name: reasons[name] for name in names if name in reasons}
+
+
+def _sift(table: Table, positions: list[int]) -> tuple[dict[int, Profile], dict[str, str]]:
     assert table.names is not None
     profiles, reasons = {}, {}
     for position in positions:
@@ -41,7 +57,7 @@ def sift_columns(table: Table, positions: list[int]) -> tuple[dict[int, Profile]
     return profiles, reasons
 
 
-def find_ids(profiles: list[Profile], index_names: Collection[str]) -> dict[str, str]:
+def _find_ids(profiles: list[Profile], index_names: Collection[str]) -> dict[str, str]:
     """The columns that only tell rows apart, with the reason. `index_names` are ids if they are unique."""
     if not (candidates := [profile for profile in profiles if profile.is_category or profile.is_whole]):
         return {}
@@ -69,8 +85,3 @@ def _counts_rows(values: np.ndarray) -> bool:
     span = np.ptp(values) + 1
     is_run = span == len(values) or (span <= 2 * len(values) and (np.diff(values) > 0).all())
     return bool(is_run) and not 1800 <= values.min() <= values.max() <= 2100
-
-
-def index_names(names: list[str], unnamed: Collection[str]) -> list[str]:
-    """The first column, if it alone may lack a name: R and pandas write their row labels so."""
-    return [name for name in names[:1] if name in unnamed and not set(names) <= set(unnamed)]

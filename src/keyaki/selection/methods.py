@@ -48,7 +48,9 @@ class Method(NamedTuple):
 
 def make_estimator(name: str, task: Task, seed: int | None = None, **settings: Any) -> Any:
     if name not in METHODS:
-        raise ValueError(f"There is no model {name!r}.{suggestion(name, METHODS)} Choose from {listing([*METHODS], 99)}.")
+        raise ValueError(
+            f"There is no model {name!r}.{suggestion(name, METHODS)} Choose from {listing([*METHODS], 99)}."
+        )
     if (kind := METHODS[name].classifier if task is Task.classification else METHODS[name].regressor) is None:
         raise ValueError(f"The model {name!r} cannot do {task}. Choose another model or task.")
     estimator = kind(**settings)

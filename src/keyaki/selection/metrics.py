@@ -141,5 +141,24 @@ def find_metric(name: str | None, task: Task) -> Metric:
     key = "".join(filter(str.isalnum, name or next(iter(known)))).lower().replace("²", "2").removeprefix("roc")
     if key not in known:
         names = [metric.name for metric in METRICS[task]]
-        raise ValueError(f"There is no metric {name!r} for {task}.{suggestion(key, names)} Choose from {listing(names)}.")
+        raise ValueError(
+            f"There is no metric {name!r} for {task}.{suggestion(key, names)} Choose from {listing(names)}."
+        )
     return known[key]
+
+
+class Score(NamedTuple):
+    metric: Metric
+    value: float
+    error: float
+    of_constant: float | None
+
+
+def score_all(outcome: Outcome, of_constant: Outcome, clusters: np.ndarray) -> list[Score]:
+    """Every metric that the outcome has, beside a constant prediction's."""
+    scores = []
+    for metric in METRICS[Task.regression if outcome.truth.dtype.kind == "f" else Task.classification]:
+        if estimate := metric.measure(outcome):
+            constant = metric.measure(of_constant)
+            scores.append(Score(metric, estimate.value, estimate.error(clusters), constant.value if constant else None))
+    return scores

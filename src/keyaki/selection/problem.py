@@ -11,7 +11,7 @@ import numpy as np
 from keyaki._messages import count_of, listing
 from keyaki.files.options import Options
 from keyaki.selection.copies import number_copies, number_groups
-from keyaki.selection.ids import find_ids, index_names, sift_columns
+from keyaki.selection.ids import choose_features
 from keyaki.selection.profiles import Profile, profile_columns
 from keyaki.selection.sample import Sample, table_of, take_columns, take_rows
 from keyaki.selection.task import Task, check_labels, infer_task, read_labels
@@ -178,16 +178,14 @@ class _Posing:
     def _features(self) -> tuple[list[int], list[Profile]]:
         """The positions of the columns to learn from, and their profiles."""
         table, used = self.table, [*self._find(self.roles.use, "use"), self.names.get("time")]
-        taken = [self.names[role] for role in ("target", "weight", "group") if isinstance(getattr(self.roles, role), str)]
+        taken = [
+            self.names[role] for role in ("target", "weight", "group") if isinstance(getattr(self.roles, role), str)
+        ]
         taken += self._find(self.roles.drop, "drop")
         if table.names is None:
             positions = list(range(table.n_columns))
             return positions, profile_columns(table, [f"x{position}" for position in positions])
-        profiles, reasons = sift_columns(table, [j for j, name in enumerate(table.names) if name not in taken])
-        ids = find_ids(list(profiles.values()), index_names(table.names, self.origin.unnamed))
-        reasons |= {name: reason for name, reason in ids.items() if name not in used}
-        reasons = {name: reasons[name] for name in table.names if name in reasons}
-        profiles = {j: profile for j, profile in profiles.items() if profile.name not in reasons}
+        profiles, reasons = choose_features(table, self.origin.unnamed, taken, used)
         if not profiles:
             others = "".join(f" Column {name!r} {reason}." for name, reason in list(reasons.items())[:3])
             raise ValueError(

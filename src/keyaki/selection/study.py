@@ -54,12 +54,12 @@ class Study:
     def describe_splits(self) -> str:
         names, n_splits = self.problem.names, len(self.splits)
         folds = count_of(n_splits, "fold") if n_splits == N_FOLDS or "time" in names else f"{n_splits} of 5 folds"
-        rules = [f"later by {names['time']!r}"] * ("time" in names) if "time" in names else []
+        rules = [f"later by {names['time']!r}"] if "time" in names else []
         rules += [f"of an unseen {names['group']!r}"] if "group" in names else []
         rows = count_of(self.n_tested, "held-out row")
-        return f"{rows} in {folds}, {f'each {" and ".join(rules)}' if rules else 'shuffled and stratified'}"
+        return f"{rows} in {folds}, " + ("each " + " and ".join(rules) if rules else "shuffled and stratified")
 
-    def try_all(self, methods: Sequence[Method], deadline: float) -> None:
+    def try_all(self, methods: Sequence[Method], deadline: float = math.inf) -> None:
         """Whatever stops one method, or all that are left, the finished trials stay."""
         waiting = sorted(methods, key=lambda method: (*_FIRST_TO_RUN, method.name).index(method.name))
         for place, method in enumerate(waiting):
@@ -89,9 +89,12 @@ class Study:
         """The method fitted to all rows, and its warnings."""
         with collecting_warnings() as notes:
             fitted = method.fit(self.problem.sample, self.context)
-        if isinstance(fitted.model, Estimator):
-            remember_conventions(fitted.model, self.problem)
         return fitted, notes
+
+    def finish(self, model: Any, method: Method) -> None:
+        """Give one of our models what it needs at predict: its file's conventions, and its errors on unseen rows."""
+        if isinstance(model, Estimator):
+            remember_conventions(model, self.problem)
 
     def check(self, method: Method, deadline: float = math.inf) -> list[Finding]:
         """Leaks, groups and dates, each with the method's score once it is allowed for, if time permits."""

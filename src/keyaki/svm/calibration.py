@@ -8,14 +8,14 @@ Each score sets one class against another, or against all the rest:
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.special import expit, log_expit, softmax
 
 from keyaki.store.checks import array_part, require
 from keyaki.store.container import Parts
-from keyaki.table.folds import NO_FOLD, deal_folds
+from keyaki.table.folds import fold_masks
 from keyaki.table.target import Target
 
 REST = -1
@@ -69,19 +69,22 @@ class Calibration(NamedTuple):
         return cls(contests, slopes, intercepts)
 
 
-def calibrate(fit_and_score: FitAndScore, contests: np.ndarray, target: Target, seed: int) -> Calibration:
-    """Cross-validate, and fit a sigmoid for each contest. Rows of weight zero are never passed on.
+def calibrate(
+    fit_and_score: FitAndScore, contests: np.ndarray, target: Target, seed: int, splits: Any = None
+) -> Calibration:
+    """Cross-validate, on any `splits`, and fit a sigmoid for each contest. Rows of weight zero are never passed on.
 
     `target` should hold the sample weights alone: class weights would bend the probabilities.
     """
-    folds = deal_folds(target, N_FOLDS, seed)
-    weight = np.ones(len(folds)) if target.weight is None else target.weight
-    counted = weight > 0
-    scores = np.zeros((len(folds), len(contests)))
-    for fold in range(max(folds.max(), 0) + 1):
-        # The only row of a class cannot be held out, so it is scored by a fit that has seen it.
-        scored = np.flatnonzero(counted & ((folds == fold) | ((folds == NO_FOLD) & (fold == 0))))
-        scores[scored] = fit_and_score(np.flatnonzero(counted & (folds != fold)), scored)
+    weight = np.ones(len(target.values)) if target.weight is None else target.weight
+    masks = fold_masks(target, N_FOLDS, seed, splits) or [(weight > 0, weight > 0)]
+    counted = np.any([is_scored for _, is_scored in masks], axis=0)
+    # A class that is never held out, as one of a single row, is scored by a fit that has seen it.
+    is_spared = (weight > 0) & ~np.isin(target.values, target.values[counted])
+    scores, counted = np.zeros((len(weight), len(contests))), counted | is_spared
+    for fold, (is_fitted, is_scored) in enumerate(masks):
+        scored = np.flatnonzero(is_scored | (is_spared & (fold == 0)))
+        scores[scored] = fit_and_score(np.flatnonzero(is_fitted | is_spared), scored)
     sigmoids = np.empty((2, len(contests)))
     for contest, (first, rival) in enumerate(contests):
         wins = target.values == first

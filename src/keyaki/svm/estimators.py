@@ -228,8 +228,11 @@ class SVC(ClassifierMixin, KernelModel):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn from a table and its labels. A row's weight multiplies its C."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, splits: Any = None) -> Self:
+        """Learn from a table and its labels. A row's weight multiplies its C.
+
+        `splits`, a list of (train, test) rows, replace the folds on which probabilities are calibrated.
+        """
         training, seed = self._prepare(X, y, sample_weight), draw_seed(self.random_state)
         space, (labels, _, n_classes) = training.space, training.target
         assert training.classes is not None
@@ -247,7 +250,8 @@ class SVC(ClassifierMixin, KernelModel):
             return scores
 
         fit = fit_with(bounds)
-        calibration = calibrate(fit_and_score, contests, training.target, seed) if self.probability else None
+        splits = splits and [[np.flatnonzero(np.isin(training.rows, rows)) for rows in split] for split in splits]
+        calibration = calibrate(fit_and_score, contests, training.target, seed, splits) if self.probability else None
         self._adopt_fit(training, fit)
         self._contests, self._calibration, self.class_weight_ = contests, calibration, class_weight
         return self

@@ -1,5 +1,7 @@
 """Dealing rows into folds."""
 
+from typing import Any
+
 import numpy as np
 
 from keyaki._native.draws import draw_for_rows
@@ -24,3 +26,17 @@ def deal_folds(target: Target, n_folds: int, seed: int) -> np.ndarray:
     for fold in range(n_folds):
         folds[order[fold::n_folds]] = fold
     return folds
+
+
+def fold_masks(target: Target, n_folds: int, seed: int, splits: Any = None) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Which rows train and which test in each fold that has both: dealt, or from (train, test) rows if given."""
+    rows = np.arange(len(target.values))
+    if splits is None:
+        folds = deal_folds(target, n_folds, seed)
+        masks = [(folds != fold, folds == fold) for fold in range(n_folds)]
+    else:
+        masks = [(np.isin(rows, rows[train]), np.isin(rows, rows[test])) for train, test in splits]
+    counts = True if target.weight is None else target.weight > 0
+    return [
+        (train & counts, test & counts) for train, test in masks if (train & counts).any() and (test & counts).any()
+    ]

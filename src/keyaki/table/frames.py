@@ -33,6 +33,8 @@ class Table(NamedTuple):
 
 
 def as_table(X: Any) -> Table:
+    if isinstance(X, Table):
+        return X
     if sparse.issparse(X):
         return _sparse_table(X)
     if _is_pandas(X, "DataFrame"):
