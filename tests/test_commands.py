@@ -98,7 +98,7 @@ def test_fit_infers_the_task_unless_told(keyaki, options, line):
 
 def test_fit_scores_on_unseen_rows_beside_a_constant(keyaki):
     def scores(metric, *arguments):
-        return map(float, re.search(rf"{metric} +(\S+) +(\S+)", keyaki("fit", *arguments).out).groups())
+        return map(float, re.search(rf"{metric} +(\S+) +± \S+ +(\S+)", keyaki("fit", *arguments).out).groups())
 
     of_model, of_constant = scores("accuracy", PENGUINS, "--target", "species")
     assert of_model > 0.9

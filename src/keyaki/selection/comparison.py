@@ -60,13 +60,17 @@ class Comparison:
         return {result.name: result for result in self.results}[name]
 
     @property
+    def target(self) -> str:
+        return self.study.problem.names["target"]
+
+    @property
     def metric(self) -> str:
         return self.study.context.metric.name
 
     @property
     def heading(self) -> str:
         problem = self.study.problem
-        return f"Target {problem.names['target']!r}: {describe_target(problem)}, from {describe_size(problem)}"
+        return f"Target {self.target!r}: {describe_target(problem)}, from {describe_size(problem)}"
 
     @property
     def caption(self) -> str:
@@ -126,7 +130,7 @@ class Comparison:
         """Everything but the model, in types that JSON has."""
         study, sample = self.study, self.study.problem.sample
         return {
-            "target": study.problem.names["target"],
+            "target": self.target,
             "task": str(study.problem.task),
             "classes": None if sample.classes is None else list(map(_plain, sample.classes.tolist())),
             "n_rows": len(sample),

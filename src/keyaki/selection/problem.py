@@ -40,6 +40,11 @@ class Finding(NamedTuple):
     columns: Sequence[str] = ()
     score: float | None = None  # the winner's without the leak, by group or by time
 
+    @property
+    def is_doubt(self) -> bool:
+        """Whether the score may be better than what new rows will give."""
+        return self.kind in ("possible leak", "group", "time")
+
 
 @dataclass
 class Origin:
