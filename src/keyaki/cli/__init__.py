@@ -5,6 +5,7 @@ import sys
 import typer
 
 from keyaki.cli.compare import compare
+from keyaki.cli.evaluate import evaluate
 from keyaki.cli.fit import fit
 from keyaki.cli.inspect import inspect
 from keyaki.cli.predict import predict
@@ -18,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in compare, inspect, fit, predict, warmup:
+for command in compare, inspect, fit, predict, evaluate, warmup:
     app.command()(command)
 
 

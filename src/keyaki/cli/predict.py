@@ -12,6 +12,7 @@ import typer
 
 from keyaki._messages import listing
 from keyaki.catalog import load
+from keyaki.cli import roles
 from keyaki.cli.paths import check_output
 from keyaki.cli.reading import reads_table, say_remarks
 from keyaki.cli.terminal import say
@@ -25,7 +26,7 @@ _MOST_OUTPUT_CELLS = 2**21  # at a time, however many classes there are
 
 @reads_table
 def predict(
-    model_file: Annotated[Path, typer.Argument(metavar="MODEL", help="A saved model.")],
+    model_file: roles.Model,
     file: Annotated[Path, typer.Argument(help="A table with the model's columns, or - for standard input.")],
     output: Annotated[
         Path, typer.Option(help="A .csv, .tsv, .xlsx or .parquet file, or - for standard output.")

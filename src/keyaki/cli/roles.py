@@ -1,4 +1,4 @@
-"""The options that `compare` and `fit` share."""
+"""The arguments and options that several commands share."""
 
 from pathlib import Path
 from typing import Annotated
@@ -16,3 +16,7 @@ Weight = Annotated[str | None, typer.Option(metavar="COLUMN", help="Each row's w
 Group = Annotated[str | None, typer.Option(metavar="COLUMN", help="Keep rows that share its value in one fold.")]
 Time = Annotated[str | None, typer.Option(metavar="COLUMN", help="Test only on rows that are later by this.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A saved model.")]
+Truth = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="The true values. By default, the target that it was trained on.")
+]

@@ -211,6 +211,6 @@ def describe_size(problem: Problem) -> str:
 
 
 def remember_conventions(model: Any, problem: Problem) -> None:
-    """So that at predict, the model reads numbers and dates as its training file wrote them."""
-    encoder = model._encoder
-    model._encoder = replace(encoder, schema=replace(encoder.schema, conventions=dict(problem.origin.conventions)))
+    """So that the model later reads numbers and dates as its training file wrote them, and knows its target."""
+    encoder, conventions = model._encoder, {**problem.origin.conventions, "target": problem.names["target"]}
+    model._encoder = replace(encoder, schema=replace(encoder.schema, conventions=conventions))
