@@ -40,3 +40,10 @@ def fold_masks(target: Target, n_folds: int, seed: int, splits: Any = None) -> l
     return [
         (train & counts, test & counts) for train, test in masks if (train & counts).any() and (test & counts).any()
     ]
+
+
+def deal_groups(groups: np.ndarray, weight: np.ndarray | None, n_folds: int, seed: int) -> np.ndarray:
+    """As `deal_folds`, keeping together the rows that share a number in `groups`. A lone group gets `NO_FOLD`."""
+    amounts = np.bincount(groups, weight)
+    folds = deal_folds(Target(amounts, amounts * (np.count_nonzero(amounts) > 1)), n_folds, seed)[groups]
+    return folds if weight is None else np.where(weight > 0, folds, NO_FOLD)
