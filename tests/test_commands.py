@@ -10,7 +10,6 @@ import subprocess
 import sys
 import zipfile
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -18,31 +17,10 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import keyaki as ky
-from keyaki.cli import main
 from keyaki.files import delimited, libsvm, typed, write
 from keyaki.store.container import read_parts, write_parts
 
 PENGUINS = Path(__file__).parents[1] / "examples" / "penguins.csv"
-
-
-class Outcome(NamedTuple):
-    code: int
-    out: str
-    err: str
-
-
-@pytest.fixture
-def keyaki(tmp_path, monkeypatch, capsys):
-    """Runs a command in an empty folder. An exception that would print a traceback fails the test."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["keyaki", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return Outcome(stop.value.code or 0, *capsys.readouterr())
-
-    return run
 
 
 def save(name, text, encoding="utf-8"):

@@ -15,6 +15,7 @@ from keyaki.selection.sample import Sample
 from keyaki.selection.splits import inner_splits
 
 ENOUGH_INNER_ROWS = 600
+_ENOUGH_ROWS_TO_STOP = 3000
 
 
 def fit_honestly(template: Any, sample: Sample, seed: int, n_jobs: int | None = None) -> Any:
@@ -26,7 +27,7 @@ def fit_honestly(template: Any, sample: Sample, seed: int, n_jobs: int | None = 
     if isinstance(model, Estimator) and parameters.get("early_stopping"):
         sample = sample.with_copies_merged()
         if is_ordered:
-            sample, extras = _stopping_rows(model, sample, seed)
+            extras = {"splits": inner_splits(sample, _ENOUGH_ROWS_TO_STOP, seed) or None}
     elif has_fit_parameter(model, "splits") and (parameters.get("ccp_alpha") == "cv" or parameters.get("probability")):
         extras = {"splits": inner_splits(sample, ENOUGH_INNER_ROWS, seed) or None}
     elif isinstance(parameters.get("cv", ()), int | None):
@@ -38,17 +39,6 @@ def fit_honestly(template: Any, sample: Sample, seed: int, n_jobs: int | None = 
     model.fit(features_for(model, sample), sample.y, **extras)
     # The rows and threads of this one fit are no part of the model.
     return model.set_params(**{name: parameters[name] for name in ["cv", "n_jobs"] if name in parameters})
-
-
-def _stopping_rows(model: Any, sample: Sample, seed: int) -> tuple[Sample, dict[str, Any]]:
-    if not (splits := inner_splits(sample, ENOUGH_INNER_ROWS, seed)):
-        model.set_params(early_stopping=False)
-        return sample, {}
-    if has_fit_parameter(model, "splits"):
-        return sample, {"splits": splits}
-    held = sample.take(splits[0].test)
-    watched = {"X_val": held.table, "y_val": held.y, "sample_weight_val": held.target.weight}
-    return sample.take(splits[0].train), watched
 
 
 def _weight_argument(model: Any, weight: np.ndarray) -> dict[str, np.ndarray]:

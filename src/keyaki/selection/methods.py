@@ -89,11 +89,6 @@ def _adaboost(sample: Sample, context: Context) -> Fitted:
     return Fitted(_fit("adaboost", sample, context, estimator=make_estimator("tree", context.task, max_depth=3)))
 
 
-def _boosting(sample: Sample, context: Context) -> Fitted:
-    model = _fit("boosting", sample, context)
-    return Fitted(model, {"n_estimators": model.n_estimators_})
-
-
 def _loss(outcomes: list[Outcome], metric: Metric) -> float:
     estimate = metric.measure(join(outcomes))
     return np.inf if estimate is None else -metric.sign * estimate.value
@@ -161,7 +156,7 @@ STANDARD = {
         Method("knn", _neighbors, most_rows=50_000),
         Method("adaboost", _adaboost),
         Method("svm", _svm, 2, most_rows=50_000),
-        Method("boosting", _boosting, 4),
+        Method("boosting", partial(_as_it_comes, "boosting"), 4),
     )
 }
 _OTHER_NAMES = {"neighbors": "knn", "neighbours": "knn", "constant": BASELINE, "random-forest": "forest"}

@@ -30,7 +30,7 @@ class OutOfTime(BaseException):
 
 class Trial(NamedTuple):
     outcome: Outcome
-    fit_seconds: float  # a split's, on average
+    fit_seconds: float  # the median split's, as the first may have waited for code to load
     predict_seconds: float
     model: Any  # of the first split
     notes: list[str]
@@ -67,7 +67,7 @@ def try_method(
             ]
     if most_rows < n_train:
         notes.insert(0, f"approximated on {most_rows:,} of {n_train:,} training rows, for speed")
-    fit_seconds, predict_seconds = np.mean([(each.fit_seconds, each.predict_seconds) for each in trials], axis=0)
+    fit_seconds, predict_seconds = np.median([(each.fit_seconds, each.predict_seconds) for each in trials], axis=0)
     outcome = join([each.outcome for each in trials])
     limit = most_rows if most_rows < n_train else None
     return Trial(outcome, float(fit_seconds), float(predict_seconds), trials[0].model, notes, limit)

@@ -1,0 +1,26 @@
+import sys
+from typing import NamedTuple
+
+import pytest
+
+from keyaki.cli import main
+
+
+class Outcome(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def keyaki(tmp_path, monkeypatch, capsys):
+    """Runs a command in an empty folder. An exception that would print a traceback fails the test."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["keyaki", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return Outcome(stop.value.code or 0, *capsys.readouterr())
+
+    return run
