@@ -73,7 +73,7 @@ def test_the_simpler_of_two_that_tie_wins():
     assert standings(baseline=base + 1, linear=base + 0.02 + wobble, boosting=base).winner == "boosting"
     wild = standings(baseline=base + 1, linear=base + 200 * (np.arange(400) == 0), boosting=base)
     assert wild.winner == "boosting"
-    assert "a few large errors" in wild.verdict
+    assert "a few large errors" in wild.verdict()
 
 
 @pytest.mark.parametrize("metric", ["log_loss", "auc", "accuracy", "f1", "rmse"])

@@ -11,7 +11,7 @@ from keyaki._progress import watcher
 from keyaki.files.options import Options
 from keyaki.selection.comparison import Comparison, Result
 from keyaki.selection.methods import BASELINE, Context, Method, choose_methods
-from keyaki.selection.metrics import METRICS, find_metric
+from keyaki.selection.metrics import METRICS, Metric, find_metric
 from keyaki.selection.problem import Finding, Origin, Problem, Roles, pose_problem, read_problem
 from keyaki.selection.study import Study
 from keyaki.selection.task import Task
@@ -106,7 +106,7 @@ def compare_methods(
     compile_side_by_side(list(methods.values()), problem.sample, study.context)
     deadline = monotonic() + (time_limit or math.inf)
     study.try_all(list(methods.values()), deadline)
-    standings = _standings(study, list(methods))
+    standings = _standings(study, list(methods), study.context.metric)
     winner = methods[standings.winner]
     findings = study.check(winner, deadline) + problem.findings
     result = Comparison(winner.name, standings.verdict(), _results(study, standings), findings, study, command)
@@ -119,12 +119,15 @@ def compare_methods(
     return result
 
 
-def _standings(study: Study, names: list[str]) -> Standings:
-    metric = study.context.metric
-    estimates = {name: metric.measure(study.trials[name].outcome) for name in names if name in study.trials}
-    if estimates[BASELINE] is None:
+def _standings(study: Study, names: list[str], metric: Metric) -> Standings:
+    measured = {name: metric.measure(study.trials[name].outcome) for name in names if name in study.trials}
+    if measured[BASELINE] is None:
         raise ValueError(f"The held-out rows are too much alike to give {metric.label}. Choose another metric.")
-    return Standings({name: each for name, each in estimates.items() if each is not None}, metric, study.clusters)
+    estimates, guessers = {name: each for name, each in measured.items() if each is not None}, []
+    if metric.name == "f1":  # by which any guess beats a constant
+        by_ranks = _standings(study, names, find_metric("auc", study.problem.task))
+        guessers = [name for name in by_ranks.estimates if not by_ranks.beats(name, BASELINE)]
+    return Standings(estimates, metric, study.clusters, guessers)
 
 
 def _results(study: Study, standings: Standings) -> list[Result]:

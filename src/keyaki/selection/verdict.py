@@ -1,6 +1,6 @@
 """Which method to keep, and how to say so."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +29,7 @@ class Standings(NamedTuple):
     estimates: Mapping[str, Estimate]  # by method, the simplest first
     metric: Metric
     clusters: np.ndarray
+    guessers: Collection[str] = ()  # methods that a second metric shows to be no better than chance
 
     @property
     def best(self) -> str:
@@ -42,6 +43,8 @@ class Standings(NamedTuple):
 
     def beats(self, name: str, other: str) -> bool:
         """Whether it is better by more than chance would explain."""
+        if other == BASELINE and name in self.guessers:
+            return False
         difference, error = self.difference(name, other)
         bar = _TO_BEAT_BASELINE if other == BASELINE else _TO_BEAT
         return bool(self.metric.sign * difference > error * stdtrit(max(self.clusters.max(), 1), ndtr(bar)))
