@@ -14,6 +14,7 @@ from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
+from test_selection import noisy
 
 import keyaki as ky
 from keyaki.selection import trials
@@ -21,7 +22,6 @@ from keyaki.selection.methods import STANDARD
 from keyaki.selection.metrics import Estimate, find_metric
 from keyaki.selection.task import Task
 from keyaki.selection.verdict import Standings
-from test_selection import noisy
 
 PENGUINS = Path(__file__).parents[1] / "examples" / "penguins.csv"
 
@@ -110,7 +110,9 @@ def test_copies_do_not_flatter_a_model_that_memorises():
 
 def test_a_coarse_table_is_scored_fairly():
     frame = pd.DataFrame(np.random.default_rng(0).integers(2, size=(400, 3)), columns=["a", "b", "c"])
-    assert ky.compare(frame.assign(y=frame.sum(axis=1) % 2), "y", models="forest", metric="accuracy")["forest"].score == 1
+    assert (
+        ky.compare(frame.assign(y=frame.sum(axis=1) % 2), "y", models="forest", metric="accuracy")["forest"].score == 1
+    )
 
 
 def test_a_repeated_id_brings_the_score_by_group():

@@ -141,7 +141,9 @@ def test_planted_leaks_are_named_and_strong_predictors_are_not():
         "reason": np.where(is_yes, rng.choice(["moved", "price"], 2000), None),
         "flag": is_yes ^ (rng.random(2000) < 0.01),
         "refund": is_yes * rng.uniform(1, 9, 2000),
-        "closed": np.where(is_yes, np.datetime64("2024-01-01") + rng.integers(99, size=2000), np.datetime64("NaT", "D")),
+        "closed": np.where(
+            is_yes, np.datetime64("2024-01-01") + rng.integers(99, size=2000), np.datetime64("NaT", "D")
+        ),
     }
     assert leaks(frame.assign(**planted, strong=is_yes * 2.5 + rng.normal(size=2000))) == list(planted)
     price = np.exp(2 * frame.a)

@@ -28,7 +28,7 @@ def decimals_for(value: float, error: float) -> int:
     """Enough for three digits of the value and one of its error, but no more than six of the value."""
     size = math.floor(math.log10(max(abs(value), error))) if 0 < max(abs(value), error) < math.inf else 0
     of_error = -math.floor(math.log10(error)) if 0 < error < math.inf else 0
-    return min(max(2 - size, of_error), 5 - size)
+    return min(max(2 - size + (abs(value) == 1), of_error), 5 - size)
 
 
 def figure(value: float, error: float | None = None, decimals: int | None = None, sign: str = "") -> str:

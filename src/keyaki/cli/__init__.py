@@ -6,6 +6,7 @@ import typer
 
 from keyaki.cli.compare import compare
 from keyaki.cli.evaluate import evaluate
+from keyaki.cli.explain import explain
 from keyaki.cli.fit import fit
 from keyaki.cli.inspect import inspect
 from keyaki.cli.predict import predict
@@ -19,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in compare, inspect, fit, predict, evaluate, warmup:
+for command in compare, inspect, fit, predict, evaluate, explain, warmup:
     app.command()(command)
 
 

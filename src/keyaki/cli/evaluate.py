@@ -30,7 +30,9 @@ def evaluate(
     rows = evaluation.LabelledStream(model, file, options, target, weight)
     n_rows, scores = evaluation.evaluate(model, rows)
     if as_json:
-        by_name = {each.metric.name: dict(zip(("value", "error", "constant"), each[1:], strict=True)) for each in scores}
+        by_name = {
+            each.metric.name: dict(zip(("value", "error", "constant"), each[1:], strict=True)) for each in scores
+        }
         say_json({"target": rows.target, "n_rows": n_rows, "scores": by_name, "remarks": rows.remarks})
         return
     say_wrapped(rows.remarks)

@@ -8,6 +8,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
+import numpy as np
 import typer
 
 from keyaki._messages import listing
@@ -34,6 +35,9 @@ def predict(
     keep: Annotated[
         list[str] | None, typer.Option(metavar="COLUMN", help="A column to copy to the output. May be repeated.")
     ] = None,
+    interval: Annotated[
+        float | None, typer.Option(metavar="LEVEL", help="Add bounds that hold the truth this often, such as 0.9.")
+    ] = None,
     *,
     options: Options,
 ) -> None:
@@ -44,6 +48,8 @@ def predict(
     if not (is_piped := str(output) == STANDARD_STREAM):
         check_output(output, model_file, file)
     model = load(model_file)
+    if interval is not None:
+        _check_interval(model, interval)
     stream, n_rows = Stream(file, options, model._encoder.schema, keep or ()), 0
     step = max(_MOST_OUTPUT_CELLS // len(getattr(model, "classes_", [None])), 1)
 
@@ -52,7 +58,7 @@ def predict(
         with closing(iter(stream)) as parts:
             for features, kept in parts:
                 for start in range(0, features.shape[0], step):
-                    yield _predictions(model, features[start : start + step], kept[start : start + step])
+                    yield _predictions(model, features[start : start + step], kept[start : start + step], interval)
                 n_rows += features.shape[0]
         if not n_rows:
             raise ValueError(f"{display_name(file)} has a header but no rows. Give it rows to predict.")
@@ -63,7 +69,18 @@ def predict(
         say(f"Wrote {n_rows:,} prediction{'s' * (n_rows != 1)} to {output}")
 
 
-def _predictions(model: Any, features: Any, kept: pl.DataFrame) -> pl.DataFrame:
+def _check_interval(model: Any, level: float) -> None:
+    if hasattr(model, "classes_"):
+        raise ValueError("--interval is for models that predict numbers. This one gives each class's probability.")
+    if model._errors is None:
+        raise ValueError(
+            "--interval needs the model's errors on unseen rows, and this file has none. "
+            "Make it with `keyaki fit` or `keyaki compare`, or call `calibrate_intervals` before saving."
+        )
+    model._errors.bounds(np.empty(0), level)  # a wrong level is refused before the file is read
+
+
+def _predictions(model: Any, features: Any, kept: pl.DataFrame, interval: float | None) -> pl.DataFrame:
     import polars as pl
 
     from keyaki.files.header import make_distinct
@@ -74,6 +91,8 @@ def _predictions(model: Any, features: Any, kept: pl.DataFrame) -> pl.DataFrame:
         places = {label: place for place, label in enumerate(labels)}
         predicted = pl.Series(labels, strict=False).gather([places[label] for label in predicted.tolist()])
     columns = {"prediction": predicted}
+    if interval is not None:
+        columns |= dict(zip(("lower", "upper"), model._errors.bounds(predicted, interval).T, strict=True))
     if hasattr(model, "predict_proba"):
         names = make_distinct([f"probability_{label}" for label in model.classes_])
         columns |= dict(zip(names, model.predict_proba(features).T, strict=True))

@@ -43,7 +43,9 @@ def _summary(comparison: Comparison) -> dict[str, Any]:
     headings, *rows = comparison.cells()
     best, constant = comparison.results[0].score or 0.0, comparison[BASELINE].score or 0.0
     # A bar shows how far a method has come from the constant's score towards the best.
-    gains = [0.0 if each.score is None else (each.score - constant) / (best - constant or 1) for each in comparison.results]
+    gains = [
+        0.0 if each.score is None else (each.score - constant) / (best - constant or 1) for each in comparison.results
+    ]
     lines = zip(comparison.results, rows, (round(100 * max(gain, 0)) for gain in gains), strict=True)
     return {"comparison": comparison, "headings": headings, "lines": list(lines)}
 

@@ -90,10 +90,10 @@ class LabelledStream:
         if classes is None:
             return values
         numbers = np.array(classes, np.float64)
-        places = np.searchsorted(numbers, values).clip(max=len(classes) - 1)
-        is_new = (numbers[places] != values) & ~np.isnan(values)
+        nearest = np.searchsorted(numbers, values).clip(max=len(classes) - 1)
+        is_new = (numbers[nearest] != values) & ~np.isnan(values)
         self._new_labels |= dict.fromkeys(f"{label:g}" for label in np.unique(values[is_new])[:100])
-        return np.where(np.isnan(values), np.nan, np.where(is_new, len(classes), places))
+        return np.where(np.isnan(values), np.nan, np.where(is_new, len(classes), nearest))
 
     def _weights(self, part: Part) -> np.ndarray | None:
         if self._weight is None:

@@ -39,11 +39,7 @@ class Finding(NamedTuple):
     text: str
     columns: Sequence[str] = ()
     score: float | None = None  # the winner's without the leak, by group or by time
-
-    @property
-    def is_doubt(self) -> bool:
-        """Whether the score may be better than what new rows will give."""
-        return self.kind in ("possible leak", "group", "time")
+    flatters: bool = False  # new rows may well score worse than the table says
 
 
 @dataclass

@@ -10,9 +10,9 @@ import numpy as np
 
 from keyaki._messages import count_of, figure, listing
 from keyaki.base import Estimator
+from keyaki.intervals import Errors
 from keyaki.selection.copies import number_groups
 from keyaki.selection.methods import BASELINE, STANDARD, Context, Fitted, Method
-from keyaki.selection.metrics import Estimate
 from keyaki.selection.problem import Finding, Problem, remember_conventions
 from keyaki.selection.profiles import Profile
 from keyaki.selection.sample import Sample
@@ -33,6 +33,9 @@ class Doubt(NamedTuple):
     text: str
     advice: str
     sample: Sample
+
+    def unsettled(self) -> Finding:
+        return Finding(self.kind, f"{self.text}. {self.advice}", self.columns, None, True)
 
 
 class Study:
@@ -95,17 +98,18 @@ class Study:
         """Give one of our models what it needs at predict: its file's conventions, and its errors on unseen rows."""
         if isinstance(model, Estimator):
             remember_conventions(model, self.problem)
+            if self.problem.sample.classes is None and (trial := self.trials.get(method.name)):
+                model._errors = Errors.of(trial.outcome.truth, trial.outcome.predicted)
 
     def check(self, method: Method, deadline: float = math.inf) -> list[Finding]:
         """Leaks, groups and dates, each with the method's score once it is allowed for, if time permits."""
         findings = []
-        for kind, columns, text, advice, sample in self._doubts():
+        for doubt in self._doubts():
             try:
-                score, comparison = self._second_opinion(method, sample, kind, deadline)
+                findings.append(self._settle(doubt, method, deadline))
             except (Exception, OutOfTime, KeyboardInterrupt) as error:
                 self.is_interrupted |= isinstance(error, KeyboardInterrupt)
-                score, comparison = None, ""
-            findings.append(Finding(kind, f"{text}.{comparison} {advice}", columns, score))
+                findings.append(doubt.unsettled())
         return findings
 
     def _doubts(self) -> Iterator[Doubt]:
@@ -126,20 +130,25 @@ class Study:
             advice = f"If you will predict the future, give {spell('time', date.name)}"
             yield Doubt("time", [date.name], text, advice, _in_time(sample, date))
 
-    def _second_opinion(self, method: Method, sample: Sample, kind: str, deadline: float) -> tuple[float | None, str]:
-        is_leak, metric = kind == "possible leak", self.context.metric
+    def _settle(self, doubt: Doubt, method: Method, deadline: float) -> Finding:
+        sample, metric, is_leak = doubt.sample, self.context.metric, doubt.kind == "possible leak"
         splits = self.splits if is_leak else split_rows(sample, self._enough_rows, self.context.seed)
         if self.is_interrupted or time.monotonic() > deadline or not splits or method.name not in self.trials:
-            return None, ""
+            return doubt.unsettled()
         first = self.trials[method.name]
-        method = method._replace(most_rows=first.most_rows) if sample.columns else STANDARD[BASELINE]
-        outcome = try_method(method, sample if sample.columns else self.problem.sample, splits, self.context, deadline)
-        before, after = metric.measure(first.outcome), metric.measure(outcome.outcome)
+        method = method._replace(most_rows=first.most_rows)
+        if not sample.columns:
+            method, sample = STANDARD[BASELINE], self.problem.sample
+        second = try_method(method, sample, splits, self.context, deadline)
+        before, after = metric.measure(first.outcome), metric.measure(second.outcome)
         if before is None or after is None:
-            return None, ""
-        now, then = _with_error(after, _clusters(sample, splits)), _with_error(before, self.clusters)
-        how, usual = ("Without that", "with it") if is_leak else (f"Scored by {kind}", "as above")
-        return after.value, f" {how}, {metric.label} is {now}, against {then} {usual}."
+            return doubt.unsettled()
+        errors = before.error(self.clusters), after.error(_clusters(sample, splits))
+        flatters = is_leak or metric.sign * (before.value - after.value) > math.hypot(*errors)
+        how, usual = ("Without that", "with it") if is_leak else (f"Scored by {doubt.kind}", "otherwise")
+        scores = f"{how}, {metric.label} is {figure(after.value, errors[1])}, against {figure(before.value, errors[0])}"
+        ending = f". {doubt.advice}" if flatters else ", so that does no harm"
+        return Finding(doubt.kind, f"{doubt.text}. {scores} {usual}{ending}", doubt.columns, after.value, flatters)
 
 
 def _in_time(sample: Sample, date: Profile) -> Sample:
@@ -155,7 +164,3 @@ def _clusters(sample: Sample, splits: list[Split]) -> np.ndarray:
         blocks = np.searchsorted(np.quantile(times, np.arange(1, _BLOCKS_OF_TIME) / _BLOCKS_OF_TIME), times)
         keys = blocks if len(np.unique(blocks)) >= 2 * N_FOLDS else keys  # a few dates cannot show a spread
     return np.unique(keys, return_inverse=True)[1]
-
-
-def _with_error(estimate: Estimate, clusters: np.ndarray) -> str:
-    return figure(estimate.value, estimate.error(clusters))
