@@ -21,6 +21,7 @@ from keyaki.files import delimited, libsvm, typed, write
 from keyaki.store.container import read_parts, write_parts
 
 PENGUINS = Path(__file__).parents[1] / "examples" / "penguins.csv"
+QUICK = "--set", "early_stopping=false"  # one plain booster in place of the default blend
 
 
 def save(name, text, encoding="utf-8"):
@@ -38,7 +39,7 @@ def shop(keyaki):
         cells = [i + 1, ["007", "120"][code], ["Kyoto", "Nara"][town], f"{sales:,}".replace(",", ".")]
         cells += [f"{dt.date(2024, 1, 1) + dt.timedelta(day):%d/%m/%Y}", ["no", "yes"][member]]
         lines.append(";".join(map(str, [*cells, f"{score:.2f}".replace(".", ",")])))
-    assert keyaki("fit", save("shop.csv", "\n".join(lines)), "--target", "score").code == 0
+    assert keyaki("fit", save("shop.csv", "\n".join(lines)), "--target", "score", *QUICK).code == 0
     return lines
 
 
@@ -71,7 +72,7 @@ def test_inspect_shows_what_was_skipped_and_each_column(keyaki):
     ],
 )
 def test_fit_infers_the_task_unless_told(keyaki, options, line):
-    assert line in keyaki("fit", PENGUINS, *options).out
+    assert line in keyaki("fit", PENGUINS, *options, *QUICK).out
 
 
 def test_fit_scores_on_unseen_rows_beside_a_constant(keyaki):
@@ -91,7 +92,7 @@ def test_fit_scores_on_unseen_rows_beside_a_constant(keyaki):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
 def test_progress_is_shown_on_a_terminal_only(keyaki):
-    assert "Training" not in keyaki("fit", PENGUINS, "--target", "species").err
+    assert "Training" not in keyaki("fit", PENGUINS, "--target", "species", *QUICK).err
     screen, terminal = os.openpty()
     command = [sys.executable, "-m", "keyaki", "fit", PENGUINS, "--target", "species"]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=terminal, env=os.environ | {"TERM": "xterm"}):
@@ -105,7 +106,7 @@ def test_progress_is_shown_on_a_terminal_only(keyaki):
 
 
 def test_predict_gives_one_row_for_each_in_order(keyaki):
-    keyaki("fit", PENGUINS, "--target", "species")
+    keyaki("fit", PENGUINS, "--target", "species", *QUICK)
     assert "Wrote 344 predictions" in keyaki("predict", "model.keyaki", PENGUINS).out
     written, model, table = pl.read_csv("predictions.csv"), ky.load("model.keyaki"), ky.read_table(PENGUINS)
     assert written.columns == ["prediction", "probability_Adelie", "probability_Chinstrap", "probability_Gentoo"]
@@ -115,12 +116,12 @@ def test_predict_gives_one_row_for_each_in_order(keyaki):
 
 def test_a_model_without_probabilities_gives_only_predictions(keyaki, monkeypatch):
     monkeypatch.delattr(ky.GradientBoostingClassifier, "predict_proba")
-    assert "log loss" not in keyaki("fit", PENGUINS, "--target", "species").out
+    assert "log loss" not in keyaki("fit", PENGUINS, "--target", "species", *QUICK).out
     assert keyaki("predict", "model.keyaki", PENGUINS, "--output", "-").out.startswith("prediction\nAdelie\n")
 
 
 def test_classes_come_back_as_they_were_written(keyaki):
-    keyaki("fit", save("t.csv", "x,churn\n" + "1,Yes\n2,No\n" * 20 + "1, yes\n"), "--target", "churn")
+    keyaki("fit", save("t.csv", "x,churn\n" + "1,Yes\n2,No\n" * 20 + "1, yes\n"), "--target", "churn", *QUICK)
     assert predictions(keyaki, save("new.csv", "x\n2\n1\n")) == ["No", "Yes"]
 
 
@@ -180,14 +181,14 @@ def test_batches_change_nothing_even_if_only_the_last_shows_the_date_order(keyak
 
 def test_the_model_remembers_missing_words_and_units(keyaki):
     table = "size,y\n" + "1 kg,low\n5 kg,mid\n-999,high\nunknown,high\n" * 20
-    keyaki("fit", save("t.csv", table), "--target", "y", "--missing", "-999", "--missing", "unknown")
+    keyaki("fit", save("t.csv", table), "--target", "y", "--missing", "-999", "--missing", "unknown", *QUICK)
     assert predictions(keyaki, save("new.csv", "size\n\n1\n-999.0\nunknown\n")) == ["high", "low", "high", "high"]
     assert "is in 'g', but 'kg' is expected" in keyaki("predict", "model.keyaki", save("g.csv", "Size\n700 g\n")).err
 
 
 def test_row_numbers_and_empty_columns_are_not_needed_at_predict(keyaki):
     table = '"",Id,x,note,y\n' + "".join(f"row {i},{i},{i % 2},,{'ab'[i % 2]}\n" for i in range(40))
-    out = keyaki("fit", save("t.csv", table), "--target", "y").out
+    out = keyaki("fit", save("t.csv", table), "--target", "y", *QUICK).out
     assert re.search("'column_1' only names the rows.*'Id' only numbers the rows.*'note' is empty", out, re.DOTALL)
     assert predictions(keyaki, save("new.csv", "x\n1\n")) == ["b"]
 
@@ -198,13 +199,13 @@ def test_unseen_categories_are_said(keyaki, shop):
 
 
 def test_files_without_headers(keyaki):
-    keyaki("fit", save("t.csv", "a,1.5,red\nb,2.5,blue\n" * 20), "--target", "column_1")
+    keyaki("fit", save("t.csv", "a,1.5,red\nb,2.5,blue\n" * 20), "--target", "column_1", *QUICK)
     assert predictions(keyaki, save("new.csv", "2.5,blue\n")) == ["b"]
 
 
 def test_libsvm_from_fit_to_predict(keyaki, monkeypatch):
     monkeypatch.setattr(libsvm, "BLOCK_BYTES", 100)
-    assert "50,000 columns" in keyaki("fit", save("train", "+1 2:1\n-1 1:1 50000:1\n" * 30)).out
+    assert "50,000 columns" in keyaki("fit", save("train", "+1 2:1\n-1 1:1 50000:1\n" * 30), *QUICK).out
     assert predictions(keyaki, save("new", "0 2:1\n1:1 50000:1 60000:1\n" * 20)) == ["1", "-1"] * 20
 
 
@@ -213,7 +214,7 @@ AWKWARD = ["007", "=1+1", "@SUM(A1)", "-5", "+81 3", "東京", "NA", "a\x1b[2Jb"
 
 @pytest.fixture
 def awkward(keyaki):
-    keyaki("fit", save("t.csv", "x,y\n" + "1,=cmd\n2,良い\n" * 20), "--target", "y")
+    keyaki("fit", save("t.csv", "x,y\n" + "1,=cmd\n2,良い\n" * 20), "--target", "y", *QUICK)
     pl.DataFrame({"=id": AWKWARD, "x": 1}).write_csv("new.csv")
     return "predict", "model.keyaki", "new.csv", "--encoding", "utf-8", "--keep", "=id,x", "--output"
 
@@ -312,7 +313,7 @@ FILES = {
 def test_bad_input_gets_one_plain_message_and_harms_no_file(keyaki, command, message):
     for name, text in FILES.items():
         save(name, text)
-    keyaki("fit", "t.csv", "--target", "y")
+    keyaki("fit", "t.csv", "--target", "y", *QUICK)
     before = {path: path.read_bytes() for path in Path().iterdir()}
     outcome = keyaki(*command.split())
     assert outcome.code == 1
@@ -327,6 +328,6 @@ def test_starting_imports_no_library_for_files():
 
 
 def test_a_model_never_takes_the_place_of_another_table(keyaki):
-    outcome = keyaki("fit", PENGUINS, "--target", "species", "--output", save("test.csv", "a,b\n"))
+    outcome = keyaki("fit", PENGUINS, "--target", "species", "--output", save("test.csv", "a,b\n"), *QUICK)
     assert "End it in .keyaki" in outcome.err
     assert Path("test.csv").read_text() == "a,b\n"

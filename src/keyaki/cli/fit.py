@@ -21,7 +21,7 @@ from keyaki.selection.problem import Problem, Roles, describe_size, describe_tar
 from keyaki.selection.study import Study
 from keyaki.selection.task import Task
 
-_ENOUGH_ROWS = 1000
+_ENOUGH_ROWS = 200
 
 
 @reads_table

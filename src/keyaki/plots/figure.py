@@ -7,14 +7,12 @@ import matplotlib.figure
 from matplotlib import font_manager
 
 
-def _add_japanese_font() -> str:
-    """The font comes with a package that is not imported, because that would restyle all of the user's own plots."""
-    package = importlib.metadata.distribution("matplotlib-fontja")
-    font_manager.fontManager.addfont(str(package.locate_file("matplotlib_fontja/fonts/ipaexg.ttf")))
-    return "IPAexGothic"
+# The font comes with a package that is not imported, because that would restyle all of the user's own plots.
+_PACKAGE = importlib.metadata.distribution("matplotlib-fontja")
+JAPANESE_FONT_FILE = str(_PACKAGE.locate_file("matplotlib_fontja/fonts/ipaexg.ttf"))
+font_manager.fontManager.addfont(JAPANESE_FONT_FILE)
 
-
-FONTS = ["DejaVu Sans", _add_japanese_font()]  # each character takes the first that has it
+FONTS = ["DejaVu Sans", "IPAexGothic"]  # each character takes the first that has it
 
 
 class Figure(matplotlib.figure.Figure):

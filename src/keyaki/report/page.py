@@ -31,10 +31,12 @@ def render_summary(comparison: Comparison) -> str:
 
 
 def write_report(comparison: Comparison, path: str | os.PathLike[str]) -> None:
+    from keyaki.report.font import font_address
     from keyaki.report.sections import draw_sections
 
     page = _templates().get_template("report.html")
-    text = page.render(_summary(comparison), **draw_sections(comparison)._asdict(), version=_version())
+    content = _summary(comparison) | draw_sections(comparison)._asdict() | {"version": _version()}
+    text = page.render(content, font=font_address(page.render(content, font=None)))
     with replacing(path) as file:
         file.write(text.encode(errors="backslashreplace"))
 

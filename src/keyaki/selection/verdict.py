@@ -12,7 +12,7 @@ from keyaki.selection.metrics import Estimate, Metric
 # In standard errors of a paired difference.
 _TO_BEAT = 1.645  # chance would give it one time in twenty
 _TO_BEAT_BASELINE = 3.0  # the best of several methods gets several chances, and folds share training rows
-_WIDEST_TIE = 2.0  # in those of the best score, as a few wild misses can make any gap look like chance
+_WIDEST_TIE = 3.0  # in those of the best score, as a few wild misses can make any gap look like chance
 
 _PHRASES = {
     BASELINE: "a constant prediction",
