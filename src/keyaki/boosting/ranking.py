@@ -39,7 +39,7 @@ def list_queries(rows: np.ndarray, groups: np.ndarray, relevance: np.ndarray) ->
     """`groups` and `relevance` are those of `rows`."""
     order = np.argsort(groups + draw_for_rows(0, len(rows)) / 2)
     groups, worth = groups[order], np.exp2(relevance[order]) - 1
-    starts = np.flatnonzero(np.diff(groups, prepend=-1, append=-1))
+    starts = np.flatnonzero(np.diff(groups, prepend=-1, append=-2))
     query = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
     places, best_first = np.arange(len(rows)) - starts[query], worth[np.lexsort((-worth, query))]
     gains = best_first / np.log2(places + 2)

@@ -7,6 +7,7 @@ import typer
 from keyaki.cli.compare import compare
 from keyaki.cli.evaluate import evaluate
 from keyaki.cli.explain import explain
+from keyaki.cli.export import export
 from keyaki.cli.fit import fit
 from keyaki.cli.inspect import inspect
 from keyaki.cli.predict import predict
@@ -20,14 +21,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in compare, inspect, fit, predict, evaluate, explain, warmup:
+for command in compare, inspect, fit, predict, evaluate, explain, export, warmup:
     app.command()(command)
 
 
 def main() -> None:
     try:
         app(prog_name="keyaki")
-    except (ValueError, TypeError, OSError, MemoryError) as error:
+    except (ValueError, TypeError, OSError, MemoryError, ImportError) as error:
         say(f"Error: {_explain(error)}", sys.stderr)
         sys.exit(1)
 
