@@ -64,11 +64,9 @@ def make_job(
     if weight is not None:
         values, weight = values[weight > 0], weight[weight > 0]
     roles, row_targets, row_weights = _lay_out_rows(tables, [each.target for each in labels], objective.unit)
-    n_rows, amount = combined(len(values)), None if weight is None else combined(float(weight.sum()))
-    repeats = amount is not None and amount <= _MOST_MEAN_REPEATS * n_rows and not combined(np.any(np.mod(weight, 1)))
-    problem = Problem(
-        objective.code, row_targets, row_weights, repeats, float(amount if amount and repeats else n_rows)
-    )
+    n_rows, amount = combined(len(values)), combined(0.0 if weight is None else float(weight.sum()))
+    repeats = bool(weight is not None and not combined((weight % 1).any()) and amount <= _MOST_MEAN_REPEATS * n_rows)
+    problem = Problem(objective.code, row_targets, row_weights, repeats, float(amount if repeats else n_rows))
     tables.bins.columns["direction"][:-1] = constraints.directions
     lightest = objective.typical_curvature(values) * (
         1.0 if weight is None else combined(float(weight.min(initial=1)), min)

@@ -110,7 +110,7 @@ def _search(
     return n_waiting + (offer.gain > 0)
 
 
-_mix, _tree_seed, _find_scales, _find_rules = map(kernel, (mix, tree_seed, find_scales, find_rules))
+_mix, _tree_seed, _find_scales, _find_rules = kernel(mix), kernel(tree_seed), kernel(find_scales), kernel(find_rules)
 _plant_root, _pop_leaf, _record_split = kernel(plant_root), kernel(pop_leaf), kernel(record_split)
 _value_leaves, _record_tree = kernel(value_leaves), kernel(record_tree)
 
@@ -132,7 +132,7 @@ class Lockstep:
 
     def run(self, first_round: int, trees: GrownTrees, report: Callable[[int], object]) -> np.ndarray:
         """Fill `trees`. Returns the training and validation sums of the loss, before each round and after the last."""
-        n_outputs, losses = len(self._state.raw), []
+        n_outputs, losses = len(self._state.raw), list[np.ndarray]()
         for first in range(0, len(trees.n_splits), n_outputs):
             report(number := first_round + len(losses))
             done = self._link.remember(partial(self._run_round, number))

@@ -140,8 +140,8 @@ def _dense_edges(
 
         def cut_batch(batch: np.ndarray) -> None:
             for feature, values in zip(batch.tolist(), gather(features, batch, rows), strict=True):
-                tally = _pooled(values, row_weight) if is_sharded() else (values, row_weight)
-                edges[feature] = column_edges(*tally, 0.0, max_bins)
+                values, amounts = _pooled(values, row_weight) if is_sharded() else (values, row_weight)
+                edges[feature] = column_edges(values, amounts, 0.0, max_bins)
 
         for_each([columns[i : i + at_once] for i in range(0, len(columns), at_once)], cut_batch, n_threads)
 

@@ -39,6 +39,8 @@ def is_dask(X: Any) -> bool:
 def as_table(X: Any) -> Table:
     if is_dask(X):
         raise ValueError("This needs all the rows on one machine. If they fit there, give it X.compute().")
+    if isinstance(X, Table):
+        return X
     if sparse.issparse(X):
         return _sparse_table(X)
     if _is_pandas(X, "DataFrame"):
