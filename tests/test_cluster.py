@@ -2,6 +2,8 @@
 
 import gc
 import os
+import subprocess
+import sys
 import threading
 import time
 
@@ -126,6 +128,27 @@ def test_every_model_predicts_lazily(client, model):
 def test_what_cannot_train_on_a_cluster_says_so(client, model, message):
     with pytest.raises(ValueError, match=message):
         model.fit(da.ones((100, 2), chunks=50), da.arange(100, chunks=50))
+
+
+def test_the_commands_take_a_folder_and_a_scheduler(client, tmp_path):
+    def keyaki(*arguments):
+        command = [sys.executable, "-m", "keyaki", *arguments, "--scheduler", client.scheduler.address]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=200)
+
+    X, y = mixed_frame(1200)
+    X, labels = X[["size", "colour"]], np.where(y > 1, "yes", "no")
+    table = X.assign(label=np.where(np.arange(1200) == 7, None, labels), id=np.arange(1200))
+    dd.from_pandas(table, npartitions=9).to_parquet(tmp_path / "table", write_index=False)
+    settings = "--set", "n_estimators=3", "--set", "early_stopping=false"
+    done = keyaki("fit", "table", "--target", "Label", "--drop", "id", *settings)
+    assert all(words in done.stdout for words in ("no target: 1", "classification", "AUC")), done
+    model = ky.load(tmp_path / "model.keyaki")
+    assert_same_model(model, clone(model).fit(X.drop(index=7), np.delete(labels, 7)))
+
+    assert keyaki("predict", "model.keyaki", "table", "--keep", "id", "--output", "out.parquet").stderr == ""
+    written = pd.read_parquet(tmp_path / "out.parquet")
+    assert_array_equal(written["id"], np.arange(1200))
+    assert_array_equal(written["probability_yes"], model.predict_proba(X)[:, 1])
 
 
 def n_shard_threads():

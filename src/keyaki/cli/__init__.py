@@ -36,6 +36,8 @@ def main() -> None:
 def _explain(error: Exception) -> str:
     if isinstance(error, FileNotFoundError):
         return f"{error.filename}: no such file or folder. Check the path."
+    if isinstance(error, IsADirectoryError):
+        return f"{error.filename} is a folder. Give a file; fit and predict read a folder of Parquet with --scheduler."
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}. Choose another path, or put that right."
     if isinstance(error, MemoryError):

@@ -11,6 +11,7 @@ from keyaki._messages import listing, suggestion
 from keyaki._parameters import check_parameters
 from keyaki.catalog import METHODS
 from keyaki.cli import roles
+from keyaki.cli.cluster import fit_folder
 from keyaki.cli.paths import check_model_output
 from keyaki.cli.reading import reads_table
 from keyaki.cli.terminal import say, say_scores, say_wrapped, showing_progress
@@ -40,12 +41,17 @@ def fit(
     weight: roles.Weight = None,
     group: roles.Group = None,
     time: roles.Time = None,
+    scheduler: roles.Scheduler = None,
     *,
     options: Options,
 ) -> None:
     """Train a model, score it on rows that it did not see, and save one trained on all rows."""
     check_model_output(output, file)
-    problem = read_problem(file, Roles(target, weight, group, time, drop or (), use or (), task), options)
+    given = Roles(target, weight, group, time, drop or (), use or (), task)
+    if scheduler:
+        fit_folder(file, scheduler, given, lambda task: _build_estimator(model, task, settings or []), output, options)
+        return
+    problem = read_problem(file, given, options)
     estimator = _build_estimator(model, problem.task, settings or [])
     method = choose_methods({"model": estimator}, problem.task)[-1]
     study = Study(problem, _context(problem, estimator), _ENOUGH_ROWS)

@@ -15,6 +15,8 @@ def check_output(output: Path, *inputs: Path, flag: str = "--output") -> None:
         raise ValueError(f"{output} is a folder. Give {flag} the name of a file.")
     if not output.parent.is_dir():
         raise ValueError(f"The folder {output.parent} does not exist. Create it, or choose another {flag}.")
+    if any(path.is_dir() and path.resolve() in output.resolve().parents for path in inputs):
+        raise ValueError(f"{output} is in the folder that is being read. Choose another {flag}.")
     if output.is_file() and any(_is_same(output, path) for path in inputs):
         raise ValueError(f"{output} is also an input, and would be overwritten. Choose another {flag}.")
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,6 +15,7 @@ import typer
 from keyaki._messages import listing
 from keyaki.catalog import load
 from keyaki.cli import roles
+from keyaki.cli.cluster import predict_folder
 from keyaki.cli.paths import check_output
 from keyaki.cli.reading import reads_table, say_remarks
 from keyaki.cli.terminal import say
@@ -38,6 +40,7 @@ def predict(
     interval: Annotated[
         float | None, typer.Option(metavar="LEVEL", help="Add bounds that hold the truth this often, such as 0.9.")
     ] = None,
+    scheduler: roles.Scheduler = None,
     *,
     options: Options,
 ) -> None:
@@ -50,23 +53,35 @@ def predict(
     model = load(model_file)
     if interval is not None:
         _check_interval(model, interval)
-    stream, n_rows = Stream(file, options, model._encoder.schema, keep or ()), 0
-    step = max(_MOST_OUTPUT_CELLS // len(getattr(model, "classes_", [None])), 1)
+    stream, n_rows = None if scheduler else Stream(file, options, model._encoder.schema, keep or ()), 0
+    frame_of = partial(_predictions, interval=interval)
+    source = (
+        predict_folder(file, scheduler, model, keep or (), frame_of, options)
+        if scheduler
+        else _in_steps(stream, model, frame_of)
+    )
 
     def frames() -> Iterator[pl.DataFrame]:
         nonlocal n_rows
-        with closing(iter(stream)) as parts:
-            for features, kept in parts:
-                for start in range(0, features.shape[0], step):
-                    yield _predictions(model, features[start : start + step], kept[start : start + step], interval)
-                n_rows += features.shape[0]
+        with closing(source):
+            for frame in source:
+                n_rows += len(frame)
+                yield frame
         if not n_rows:
             raise ValueError(f"{display_name(file)} has a header but no rows. Give it rows to predict.")
 
     write_table(frames(), output)
-    say_remarks(stream.remarks, sys.stderr if is_piped else None)
+    say_remarks(stream.remarks if stream else (), sys.stderr if is_piped else None)
     if not is_piped:
         say(f"Wrote {n_rows:,} prediction{'s' * (n_rows != 1)} to {output}")
+
+
+def _in_steps(stream: Any, model: Any, frame_of: Callable[..., pl.DataFrame]) -> Generator[pl.DataFrame]:
+    step = max(_MOST_OUTPUT_CELLS // len(getattr(model, "classes_", [None])), 1)
+    with closing(iter(stream)) as parts:
+        for features, kept in parts:
+            for start in range(0, features.shape[0], step):
+                yield frame_of(model, features[start : start + step], kept[start : start + step])
 
 
 def _check_interval(model: Any, level: float) -> None:

@@ -20,3 +20,6 @@ Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A saved model.")]
 Truth = Annotated[
     str | None, typer.Option(metavar="COLUMN", help="The true values. By default, the target that it was trained on.")
 ]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler, to work there on a folder of Parquet files.")
+]

@@ -112,14 +112,18 @@ def evaluate(model: Any, rows: LabelledStream) -> tuple[int, list[Score]]:
     if hasattr(model, "classes_"):
         classes = np.fromiter([*model.classes_.tolist(), object()], object)  # the last stands for any that it lacks
     outcome = join([answers(model, *part, classes) for part in rows])
+    return len(outcome.truth), score_beside_constant(outcome, 0 if classes is None else len(classes))
+
+
+def score_beside_constant(outcome: Outcome, n_classes: int) -> list[Score]:
     truth, weight, n_rows = outcome.truth, outcome.weight, len(outcome.truth)
     outcome = outcome._replace(folds=np.zeros(n_rows, int))
-    if classes is None:
+    if not n_classes:
         constant = Outcome(truth, weight, outcome.folds, np.full(n_rows, np.average(truth, weights=weight)))
-        return n_rows, score_all(outcome, constant, np.arange(n_rows))
-    shares = np.bincount(truth, weight, len(classes)) / weight.sum()
-    ranks = np.broadcast_to(shares, (n_rows, len(classes)))
+        return score_all(outcome, constant, np.arange(n_rows))
+    shares = np.bincount(truth, weight, n_classes) / weight.sum()
+    ranks = np.broadcast_to(shares, (n_rows, n_classes))
     both = [outcome, Outcome(truth, weight, outcome.folds, np.full(n_rows, shares.argmax()), ranks, True)]
-    if not shares[-1]:
+    if not shares[-1] and n_classes > 2:
         both = [each if each.ranks is None else each._replace(ranks=each.ranks[:, :-1]) for each in both]
-    return n_rows, score_all(both[0], both[1], np.arange(n_rows))
+    return score_all(both[0], both[1], np.arange(n_rows))
