@@ -43,7 +43,7 @@ def _warm_trees(X: np.ndarray) -> None:
 def _warm_linear(X: np.ndarray) -> None:
     long, wide = np.tile(X, (300, 1)), sparse.random_array((300, 3000), density=0.01, format="csr", random_state=0)
     for table in long, long.astype(np.float32), wide, wide.astype(np.float32):
-        labels = np.arange(table.shape[0]) % 3
+        labels = np.arange(table.shape[0]) % 5
         for model in LogisticRegression(), LinearSVC(loss="hinge"), LinearSVC(solver="pegasos", tol=0.1):
             model.fit(table, labels).predict(table)
         LogisticRegression(0.3, l1_ratio=1).fit(table, labels > 0).predict_proba(table)

@@ -17,6 +17,7 @@ from keyaki._native.memory import aligned_zeros, round_up
 from keyaki._native.team import for_each, thread_count
 from keyaki.linear import products
 from keyaki.linear.gram import PANEL, Sample, add_gram, mirror
+from keyaki.linear.many_outputs import multiply_columns, multiply_columns_transposed, transpose
 from keyaki.linear.rows import WIDTH, Rows, as_rows, take_columns, take_entries
 from keyaki.table.matrix import Matrix
 from keyaki.table.matrix_moments import read_only
@@ -155,7 +156,7 @@ class Design:
         return aligned_zeros(shape, np.float64) if self.pass_cycles > CYCLES_PER_CALL else np.zeros(shape)
 
     def _goes_by_column(self, n_outputs: int) -> bool:
-        return n_outputs > 2 and not self.is_dense
+        return n_outputs > (4 if self.is_dense else 2)
 
     def _sum(self, fill: Callable[[int, int, np.ndarray], Any], shape: tuple[int, int], n_passes: float) -> np.ndarray:
         def task(start: int, stop: int) -> np.ndarray:
@@ -168,31 +169,45 @@ class Design:
         """`fill(start, stop, out)` adds multiples of a range of `rows` to padded vectors. Returns those of Z's rows."""
         return self._sum(fill, (n_outputs, len(self.rows.centre)), n_passes)[:, : self.n_terms + 1] * self.factors
 
-    def times(self, coefs: np.ndarray) -> np.ndarray:
-        """The scores, coefs Zᵀ."""
+    def cycles_per_product(self, n_outputs: int) -> float:
+        return self.pass_cycles * (1 + n_outputs / 3 if self._goes_by_column(n_outputs) else n_outputs)
+
+    def times(self, coefs: np.ndarray, by_row: bool = False) -> np.ndarray:
+        """The scores, coefs Zᵀ. They are C-ordered, unless `by_row` allows each row's to lie together."""
         k = len(coefs)
-        if self._goes_by_column(k):
-            vectors = self._zeros((self.n_terms + 1, round_up(k, WIDTH)))
-            scores = np.empty((self.n_rows, vectors.shape[1]))
-            vectors[:, :k] = (coefs * self.factors).T
-            task = partial(products.multiply_columns, self.rows, vectors, scores)
-            in_shards(self.n_rows, self.pass_cycles * k / 3, self.n_jobs, task)
-            return np.ascontiguousarray(scores[:, :k].T)
-        scores = np.empty((k, self.n_rows))
-        task = partial(products.multiply, self.rows, self.padded(coefs), scores)
-        in_shards(self.n_rows, self.pass_cycles * k, self.n_jobs, task)
-        return scores
+        if not self._goes_by_column(k):
+            scores = np.empty((k, self.n_rows))
+            multiply = partial(products.multiply, self.rows, self.padded(coefs), scores)
+            in_shards(self.n_rows, self.cycles_per_product(k), self.n_jobs, multiply)
+            return scores
+        vectors = self._zeros((self.n_terms + 1, round_up(k, WIDTH)))
+        transpose(coefs * self.factors, vectors)
+        scores = np.empty((self.n_rows, vectors.shape[1]) if by_row else (k, self.n_rows))
+
+        def task(start: int, stop: int) -> None:
+            part = scores[start:stop] if by_row else np.empty((stop - start, vectors.shape[1]))
+            multiply_columns(self.rows, vectors, start, stop, part)
+            if not by_row:
+                transpose(part, scores[:, start:stop])
+
+        in_shards(self.n_rows, self.cycles_per_product(k), self.n_jobs, task)
+        return scores.T[:k] if by_row else scores
 
     def transposed(self, amounts: np.ndarray) -> np.ndarray:
         """amounts Z, for C-ordered amounts (n_outputs, n_rows or more)."""
         k = len(amounts)
         if not self._goes_by_column(k):
             return self.sum_over_rows(partial(products.multiply_transposed, self.rows, amounts), k, k)
-        by_row = np.zeros((amounts.shape[1], round_up(k, WIDTH)))
-        by_row[:, :k] = amounts.T
-        fill = partial(products.multiply_columns_transposed, self.rows, by_row)
-        sums = self._sum(fill, (self.n_terms + 1, by_row.shape[1]), 2 * k)
-        return np.multiply(sums[:, :k].T, self.factors, order="C")
+
+        def fill(start: int, stop: int, out: np.ndarray) -> None:
+            part = np.zeros((round_up(stop - start, 4), out.shape[1]))
+            transpose(amounts[:, start:stop], part)
+            multiply_columns_transposed(self.rows, part, start, stop, out)
+
+        sums = np.empty((k, self.n_terms + 1))
+        transpose(self._sum(fill, (self.n_terms + 1, round_up(k, WIDTH)), k), sums)
+        sums *= self.factors
+        return sums
 
     def times_gram(self, coefs: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For one output: coefs Zᵀ diag(weight) Z, and the scores of the rows that have weight."""

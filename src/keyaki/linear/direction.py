@@ -17,6 +17,7 @@ from keyaki.linear.design import CYCLES_PER_CALL, MOST_GRAM_TERMS, Design
 from keyaki.linear.objective import Loss, hessian, own_curvature
 
 _FEWEST_ROWS_PER_TERM = 16  # in a sample
+_ROWS_AT_ONCE = 256
 _FEWEST_STEPS, _MOST_STEPS = 10, 500
 
 
@@ -40,6 +41,21 @@ def _sample_by_weight(weight: np.ndarray, spacing: float, rows: np.ndarray, amou
     return count
 
 
+@kernel
+def _times_row_hessians(curvature: np.ndarray, coupling: np.ndarray, scores: np.ndarray, out: np.ndarray) -> None:
+    """out = curvature (scores - Σ coupling scores), for each row. All are (n_outputs, n_rows or more)."""
+    for start in range(0, scores.shape[1], _ROWS_AT_ONCE):
+        rows = range(np.uint64(start), np.uint64(min(start + _ROWS_AT_ONCE, scores.shape[1])))
+        means = out[len(out) - 1]  # which is overwritten last
+        means[start : start + _ROWS_AT_ONCE] = 0.0
+        for k in range(len(scores)):
+            for row in rows:
+                means[row] += coupling[k, row] * scores[k, row]
+        for k in range(len(scores)):
+            for row in rows:
+                out[k, row] = curvature[k, row] * (scores[k, row] - means[row])
+
+
 def sample_by_weight(weight: np.ndarray, n_drawn: int) -> tuple[np.ndarray, np.ndarray]:
     """At most about `n_drawn` rows, and weights that make them stand for all."""
     rows, amounts = np.empty(n_drawn + 1, np.int64), np.empty(n_drawn + 1)
@@ -50,8 +66,8 @@ def sample_by_weight(weight: np.ndarray, n_drawn: int) -> tuple[np.ndarray, np.n
 class DirectionFinder:
     def __init__(self, design: Design, loss: Loss, l2: np.ndarray) -> None:
         self._design, self._loss, self._l2, self._n_outputs = design, loss, l2, len(loss.scores)
-        self._product_cycles = 1.5 * design.pass_cycles * self._n_outputs + 2 * CYCLES_PER_CALL + 20 * len(l2)
-        self._credit = 0.0
+        self._product_cycles = 1.5 * design.cycles_per_product(self._n_outputs) + 2 * CYCLES_PER_CALL + 20 * len(l2)
+        self._credit, self._amounts = 0.0, np.empty_like(loss.scores)
         self._mean_squares: np.ndarray | None = None
         self._solve: Callable[[np.ndarray], np.ndarray] | None = None  # with the last factorisation
 
@@ -67,7 +83,8 @@ class DirectionFinder:
             return Direction(step, design.times(step), 0.0)
         n_drawn = min(n_curved, _FEWEST_ROWS_PER_TERM * len(self._l2))
         cheapest = self._cycles(n_drawn, coupled=False)
-        if cheapest <= (budget := budget - self._product_cycles):
+        still_serves = self._solve is not None and self._n_outputs > 1 and self._credit < cheapest / 2
+        if cheapest <= (budget := budget - self._product_cycles) and not still_serves:
             coupled = self._cycles(n_drawn, coupled=True) <= budget
             while n_drawn < n_curved and self._cycles(2 * n_drawn, coupled) <= budget:
                 n_drawn *= 2
@@ -142,9 +159,8 @@ class DirectionFinder:
             product, scores = design.times_gram(coefs, loss.curvature[0])
         else:
             scores = design.times(coefs)
-            amounts = scores - np.einsum("kn,kn->n", loss.coupling[:, : design.n_rows], scores)
-            amounts *= loss.curvature[:, : design.n_rows]
-            product = design.transposed(amounts)
+            _times_row_hessians(loss.curvature, loss.coupling, scores, self._amounts)
+            product = design.transposed(self._amounts)
         self._credit += self._product_cycles
         return product + self._l2 * coefs, scores
 

@@ -134,7 +134,7 @@ class LinearModel(Estimator):
         mean = self._terms.mean
         base = self._base if isinstance(values, np.ndarray) else self._base - (self._weights * mean).sum(axis=1)
         design = Design(values, mean, np.ones(len(mean)), True, self.n_jobs)
-        return design.times(np.concatenate([self._weights, base[:, None]], axis=1))
+        return design.times(np.concatenate([self._weights, base[:, None]], axis=1), by_row=True)
 
     def _to_parts(self) -> Parts:
         learned = {"terms": self._terms.to_parts(), "weights": self._weights, "base": self._base}

@@ -13,7 +13,6 @@ from keyaki.linear.rows import CELLS_AHEAD, WIDTH, Rows, add_sparse, cells, dot_
 
 _ROWS_IN_A_BLOCK = 16
 _LONGEST_CACHED_ROW = 30_000
-_ENTRIES_AHEAD = 32
 
 Four = tuple[Any, Any, Any, Any]  # dense rows go in fours, which share each load and store of the vector
 
@@ -46,6 +45,15 @@ def _four_cells(rows: Rows, four: Four, column: int, ahead: int) -> Four:
         c, d = load_first(rows.data, k, n - column, WIDTH), load_first(rows.data, m, n - column, WIDTH)
     a, b, c, d = astype(a, np.float64), astype(b, np.float64), astype(c, np.float64), astype(d, np.float64)
     return a - centre, b - centre, c - centre, d - centre
+
+
+@inlined
+def centre_four(rows: Rows, four: Four, out: np.ndarray) -> None:
+    """Copy dense rows to `out`, (4, padded), with a further column of ones."""
+    for column in range(0, rows.n_columns, WIDTH):
+        for i, values in enumerate(_four_cells(rows, four, column, _lead(rows, _LONGEST_CACHED_ROW))):
+            store(out, (i, column), values)
+    out[:, rows.n_columns] = 1.0
 
 
 @inlined
@@ -129,34 +137,6 @@ def multiply_twice(
         a, b, c, d = dot_four(rows, four, vector)
         scores[four[0]], scores[four[1]], scores[four[2]], scores[four[3]] = a, b, c, d
         add_four(rows, four, (p * a, q * b, r * c, s * d), out[0])
-
-
-# With many outputs, a sparse entry reaches all of them at once. Their vectors are then columns, padded likewise.
-
-
-@kernel
-def multiply_columns(rows: Rows, vectors: np.ndarray, out: np.ndarray, start: int, stop: int) -> None:
-    """out[row] = the row · vectors."""
-    for row in range(start, stop):
-        for k in range(0, vectors.shape[1], WIDTH):
-            even, odd = load(vectors, (rows.n_columns, k), WIDTH), full(WIDTH, 0.0, np.float64)
-            for entry in entries(rows, row):
-                even, odd = odd, multiply_add(load(vectors, (rows.columns[entry], k), WIDTH), rows.data[entry], even)
-            store(out, (row, k), even + odd)
-
-
-@kernel
-def multiply_columns_transposed(rows: Rows, amounts: np.ndarray, start: int, stop: int, out: np.ndarray) -> None:
-    """out += Σ the rowᵀ amounts[row]."""
-    last = np.uint64(len(rows.columns) - 1)
-    for row in range(start, stop):
-        for k in range(0, out.shape[1], WIDTH):
-            amount, ones = load(amounts, (row, k), WIDTH), (rows.n_columns, k)
-            store(out, ones, load(out, ones, WIDTH) + amount)
-            for entry in entries(rows, row):
-                prefetch(out, (rows.columns[min(entry + np.uint64(_ENTRIES_AHEAD), last)], k))
-                place = rows.columns[entry], k
-                store(out, place, multiply_add(amount, rows.data[entry], load(out, place, WIDTH)))
 
 
 @kernel
