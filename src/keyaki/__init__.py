@@ -19,6 +19,7 @@ from keyaki.linear.logistic import LogisticRegression, LogisticRegressionCV
 from keyaki.linear.regressors import ElasticNet, ElasticNetCV, Lasso, LassoCV, LinearRegression, Ridge, RidgeCV
 from keyaki.neighbors.estimators import KNeighborsClassifier, KNeighborsRegressor
 from keyaki.quinlan.estimators import C45Classifier, ID3Classifier
+from keyaki.selection.compare import compare
 from keyaki.store.container import ModelFileError
 from keyaki.svm.estimators import SVC, SVR
 from keyaki.svm.linear_estimators import LinearSVC, LinearSVR
@@ -55,6 +56,7 @@ __all__ = [
     "RandomForestRegressor",
     "Ridge",
     "RidgeCV",
+    "compare",
     "load",
     "partial_dependence",
     "permutation_importance",
