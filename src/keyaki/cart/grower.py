@@ -137,8 +137,9 @@ def _new_scratch(plot: Plot, length: int, needs_medians: bool) -> Scratch:
     target_ranks = np.unique(plot.target.values[:n], return_inverse=True)[1].astype(np.int32)
     links = np.zeros(len(cuts.gains) * needs_medians, np.int32), np.zeros(n, np.int32)
     medians = Medians(target_ranks, np.zeros(n, np.uint32), np.zeros(n), np.zeros((n + 1, 2)), *links)
+    features, swaps = np.empty(0, np.int32), aligned_zeros((len(plot.ranks.columns), 2), np.int32)
     ranks, keys = aligned_zeros(length, np.int32), aligned_zeros(length, np.int32)
-    return Scratch(np.empty(0, np.int32), ranks, keys, planes, cuts, new_levels(most_levels), medians, new_abreast())
+    return Scratch(features, swaps, ranks, keys, planes, cuts, new_levels(most_levels), medians, new_abreast())
 
 
 def _new_output(n_rows: int, n_classes: int, n_set_bytes: int) -> Output:

@@ -31,6 +31,7 @@ _TIE = 1e-11  # gains closer than this share of the node's impurity are equal, a
 
 class Scratch(NamedTuple):
     features: np.ndarray  # int32: those that may be used, with any known to be constant at the node in front
+    swaps: np.ndarray  # (n_features, 2) int32: how the node's search has reordered them
     ranks: np.ndarray  # (n_rows,) int32: the node's ranks of one feature
     keys: np.ndarray  # (n_rows,) int32: the same after placing missing values or ordering levels
     planes: Planes
@@ -135,7 +136,7 @@ def find_split(
     features, rows = scratch.features, sample.rows[node.start : node.start + node.n_rows]
     best, tie = Choice(-1.0, -1, 0, 0), _TIE * node.impurity
     n_drawn, n_passed_over, stop = 0, 0, len(features)  # features[n_constant:stop] are yet to be drawn
-    n_known, n_seated, is_small = n_constant, 0, goes_abreast(node, rules)
+    n_known, n_swaps, n_seated, is_small = n_constant, 0, 0, goes_abreast(node, rules)
     if rules.criterion == ABSOLUTE:
         _place_targets(sample, node, scratch.keys, scratch.cuts, scratch.medians)
     while best.gain < node.impurity - tie:
@@ -167,7 +168,13 @@ def find_split(
                     best = Choice(gain, feature, order, _lowest_key(scratch.cuts, n_cuts, gain - tie))
                 varies = True
             order += 1
-        other = stop - 1 if varies else n_constant
-        features[place], features[other] = features[other], feature
-        stop, n_constant = stop - varies, n_constant + (not varies)
-    return best, n_constant
+        other, swap = stop - 1 if varies else n_constant, scratch.swaps[n_swaps]
+        features[place], features[other], swap[0], swap[1] = features[other], feature, place, other
+        stop, n_constant, n_swaps = stop - varies, n_constant + (not varies), n_swaps + 1
+    if best.gain < node.impurity - tie:
+        return best, n_constant
+    # How far the search had come depends on the number of rows. Later draws must not, or weights would not be repeats.
+    for number in range(n_swaps - 1, -1, -1):
+        first, second = scratch.swaps[number, 0], scratch.swaps[number, 1]
+        features[first], features[second] = features[second], features[first]
+    return best, n_known
