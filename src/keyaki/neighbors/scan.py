@@ -34,7 +34,7 @@ _FARTHEST_QUERY = 2.0**100  # beyond this a tile might overflow, so it is not tr
 _UNDERFLOW = 2.0**-100
 _LANES = 8
 _WHOLE_ERROR = 19 * 2.0**-24  # c, where the only rounding is of the finished entry to float32
-_MOST_BLUR = 0.004  # as a share of a typical point's length; an outlier makes the whole numbers too coarse
+_MOST_BLUR = 0.01  # as a share of a typical point's length; an outlier makes the whole numbers too coarse
 
 
 class _Bounds(NamedTuple):
