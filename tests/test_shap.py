@@ -11,8 +11,10 @@ from scipy import sparse
 
 import keyaki as ky
 from keyaki.explain.shap_values import can_explain
-from keyaki.explain.tree_shap import LANES, Game, add_shap_values
+from keyaki.explain.tree_shap import TreeExplainer
+from keyaki.table.features import DenseFeatures
 from keyaki.trees.ensemble import BY_SET, MISSING_RIGHT, SPLIT, Ensemble, select_trees, spell_out, sum_below
+from keyaki.trees.predictor import Predictor
 
 
 def awkward_table(n_rows=150):
@@ -104,6 +106,7 @@ def test_trees_give_the_sum_over_all_subsets(model, n_classes, scale):
     rows = np.append(np.flatnonzero(X.isna().any(axis=1))[:7], [0, 149])
     expected = by_all_subsets(model, X.iloc[rows])
     assert_allclose(values[rows], expected if n_classes > 2 else expected[:, :, -1], atol=1e-10)
+    assert_allclose(assert_adds_up(model, X.iloc[rows[:4]], scale).values, values[rows[:4]], atol=1e-12)
 
 
 def test_the_default_booster_credits_derived_columns_to_their_sources():
@@ -148,12 +151,12 @@ def test_a_deep_chain_of_different_columns_is_exact(n_levels):
         tree = Ensemble(
             np.zeros(1), starts, none, splits, np.empty(0, np.int32), values, weights, none, np.empty(0, "u1")
         )
-        rows = np.ones((1, n_levels, LANES))
-        rows[0, :, 1:] = np.where(np.arange(n_levels)[:, None] < np.linspace(1, n_levels, LANES - 1), -1, 1)
-        out = np.zeros(rows.shape)
-        mean = add_shap_values(Game(tree, np.arange(n_levels, dtype=np.int32), False), 0, rows, 1, out)
-        assert_allclose(out[0, :, 0], (1 - mean) / n_levels, rtol=1e-5)  # the weights are float32
-        assert_allclose(out[0].sum(axis=0), np.eye(LANES)[0] - mean, rtol=0, atol=1e-12)
+        explainer = TreeExplainer(Predictor(tree, {}), [(j,) for j in range(n_levels)], n_levels)
+        for n_rows in 3, 40:
+            rows = np.where(np.arange(n_levels)[:, None] < np.linspace(0, n_levels, n_rows), -1.0, 1.0)
+            out, mean = explainer.explain(DenseFeatures(rows, n_rows), 1)
+            assert_allclose(out[0], (1 - mean[0]) / n_levels, rtol=1e-5)  # the weights are float32
+            assert_allclose(out.sum(axis=(1, 2)), np.eye(n_rows)[0] - mean, rtol=0, atol=1e-12)
 
 
 @pytest.mark.parametrize("is_sparse", [False, True])
@@ -173,15 +176,18 @@ def test_storage_threads_batches_and_saving_change_nothing(model, tmp_path, monk
     values = assert_adds_up(model, X, "prediction").values
     assert not values[:, :4].any()
     assert_allclose(model.explain(sparse.csc_array(X)).values, values, atol=1e-12)
-    assert_array_equal(model.explain(X[7:8]).values, values[7:8])
+    assert_array_equal(model.explain(X[7:20]).values, values[7:20])
+    assert_allclose(model.explain(sparse.csr_array(X[:1])).values, values[:1], atol=1e-12)
     assert model.explain(X[:0]).values.shape == (0, 6)
-    monkeypatch.setattr("keyaki.explain.shap_values._CELLS_AT_A_TIME", 1)
+    monkeypatch.setattr("keyaki.explain.tree_shap._CELLS_AT_A_TIME", 1)
+    monkeypatch.setattr("keyaki.explain.tree_shap._MOST_KEPT_STEPS", 1)
     assert_array_equal(ky.load(tmp_path / "model").set_params(n_jobs=3).explain(X).values, values)
 
 
 def test_a_tree_without_splits_has_only_a_base():
-    explanation = assert_adds_up(ky.DecisionTreeRegressor().fit([[1, 2]], [3]), [[0, 0]], "prediction")
-    assert explanation.values.tolist() == [[0, 0]]
+    for n_rows in 1, 9:
+        explanation = assert_adds_up(ky.DecisionTreeRegressor().fit([[1, 2]], [3]), [[0, 0]] * n_rows, "prediction")
+        assert explanation.values.tolist() == [[0, 0]] * n_rows
 
 
 @pytest.mark.parametrize(

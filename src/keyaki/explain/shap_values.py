@@ -1,26 +1,25 @@
 """SHAP values of a fitted model, in the user's own columns."""
 
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import is_classifier
 
-from keyaki._native.memory import aligned_zeros, round_up
 from keyaki.boosting.estimators import GradientBoostingClassifier
 from keyaki.ensembles.adaboost import AdaBoostRegressor
 from keyaki.explain.explanation import Explanation
-from keyaki.explain.tree_shap import LANES, Game, add_shap_values
+from keyaki.explain.tree_shap import TreeExplainer
 from keyaki.linear.logistic import LogisticRegression, LogisticRegressionCV
 from keyaki.linear.model import LinearModel
 from keyaki.svm.kernels import LINEAR
 from keyaki.svm.model import KernelModel
-from keyaki.table.features import Features, copy_rows, gather
+from keyaki.table.features import Features, copy_rows
 from keyaki.table.matrix import Terms
 from keyaki.trees.model import SharePredictions, TreeModel
-from keyaki.trees.predictor import SharingPredictor
+from keyaki.trees.predictor import Predictor
 
-_CELLS_AT_A_TIME = 2**21
+_explainers: WeakKeyDictionary[Predictor, TreeExplainer] = WeakKeyDictionary()
 
 
 def can_explain(model: Any) -> bool:
@@ -51,7 +50,7 @@ def explain(model: Any, X: Any) -> Explanation:
     else:
         values, base = _of_terms(model._terms, *_weights_and_base(model), features)
     n_rows, n_columns, n_outputs = values.shape
-    names = [str(label) for label in model.classes_[-n_outputs:]] if is_classifier(model) else None
+    names = [str(label) for label in model.classes_[-n_outputs:]] if hasattr(model, "classes_") else None
     base = np.tile(base, (n_rows, 1))
     if n_outputs == 1:
         values, base = values[:, :, 0], base[:, 0]
@@ -60,7 +59,7 @@ def explain(model: Any, X: Any) -> Explanation:
 
 
 def _scale(model: Any) -> str:
-    if not is_classifier(model):
+    if not hasattr(model, "classes_"):
         return "log prediction" if getattr(model, "_link", None) == "log" else "prediction"
     if isinstance(model, SharePredictions):
         return "probability"
@@ -89,35 +88,9 @@ def _of_terms(terms: Terms, weights: np.ndarray, base: np.ndarray, features: Fea
 
 
 def _of_trees(model: TreeModel, features: Features) -> tuple[np.ndarray, np.ndarray]:
-    """(n_rows, n_columns, n_outputs), and the base."""
-    used, ensemble = model._predictor._compact
-    players, credit = _cast_players(model, used)
-    game = Game(ensemble, players, isinstance(model._predictor, SharingPredictor))
-    outputs = range(len(ensemble.baseline) == 2, len(ensemble.baseline))  # of two classes' shares, the second
-    n_rows, (n_players, n_columns) = features.shape[0], credit.shape
-    out, base = np.empty((n_rows, n_columns, len(outputs))), np.empty(len(outputs))
-    size = round_up(_CELLS_AT_A_TIME // max(len(used), n_columns) + 1, 8 * LANES)
-    for start in range(0, max(n_rows, 1), size):
-        stop = min(start + size, n_rows)
-        rows = np.minimum(np.arange(start, round_up(stop, LANES)), n_rows - 1)
-        values = gather(features, used, rows).reshape(len(used), len(rows) // LANES, LANES).swapaxes(0, 1).copy()
-        for place, output in enumerate(outputs):
-            blocks = aligned_zeros((len(values), n_players, LANES), np.float64)
-            base[place] = add_shap_values(game, output, values, getattr(model, "n_jobs", None), blocks)
-            by_player = blocks.swapaxes(0, 1).reshape(n_players, len(rows))
-            out[start:stop, :, place] = (credit.T @ by_player).T[: stop - start]
-    return out, base / model._n_averaged
-
-
-def _cast_players(model: TreeModel, used: np.ndarray) -> tuple[np.ndarray, Any]:
-    """Each used feature's player, and each player's share for each column, (n_players, n_columns) CSR.
-
-    A column and all that is derived from it alone are one player. What is derived from several is a
-    player of its own, whose value they share equally.
-    """
-    sources, teams = model._encoder.feature_sources, dict[tuple[int, ...], int]()
-    players = [teams.setdefault(tuple(sorted(set(sources[feature]))), len(teams)) for feature in used.tolist()]
-    sizes = np.array([len(team) for team in teams], np.int64)
-    shares, columns = np.repeat(1 / sizes / model._n_averaged, sizes), [column for team in teams for column in team]
-    shape = len(teams), model._encoder.schema.n_columns
-    return np.array(players, np.int32), sparse.csr_array((shares, columns, np.append(0, sizes.cumsum())), shape)
+    predictor, encoder = model._predictor, model._encoder
+    if predictor not in _explainers:
+        _explainers[predictor] = TreeExplainer(predictor, encoder.feature_sources, encoder.schema.n_columns)
+    values, base = _explainers[predictor].explain(features, getattr(model, "n_jobs", None))
+    values /= model._n_averaged
+    return values, base / model._n_averaged

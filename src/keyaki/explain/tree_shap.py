@@ -1,4 +1,4 @@
-"""Exact SHAP values of trees, for a block of rows at a time.
+"""Exact SHAP values of trees.
 
 The game is that of Lundberg et al. (2020): at a split on a known column a row goes its own way, and at any other
 it goes both ways, in proportion to the training weight. A player is one or more features that are known together.
@@ -13,161 +13,93 @@ integrand is a polynomial, so Gauss–Legendre quadrature gives it exactly, and 
 are passed down a tree and sums passed up, so the work is nodes × points.
 """
 
-import functools
-from typing import Any, NamedTuple
+from collections.abc import Iterable
 
 import numpy as np
+from scipy import sparse
 
-from keyaki._native.compile import inlined, kernel
-from keyaki._native.lanes import multiply_add
 from keyaki._native.memory import aligned_zeros, round_up
 from keyaki._native.team import for_each, thread_count
-from keyaki._native.vector import Vector, full, load, store, where
-from keyaki.explain.tree_steps import lay_out
-from keyaki.trees.ensemble import BY_SET, MISSING_RIGHT, Ensemble
-from keyaki.trees.walk import goes_right
+from keyaki.explain.tree_blocks import LANES, add_blocks
+from keyaki.explain.tree_rows import add_rows
+from keyaki.explain.tree_steps import Game, Plan, make_plan
+from keyaki.table.features import Features, copy_rows, gather
+from keyaki.trees.predictor import Predictor, SharingPredictor
 
-LANES = 32  # rows in a block
-
+_FEW_ROWS = 4
+_CELLS_AT_A_TIME = 2**21
 _SPLITS_AT_A_TIME = 2**14  # their steps stay in the cache while the blocks go by
+_MOST_KEPT_STEPS = 2**20  # 64 MB
 _WORK_PER_THREAD, _WORK_PER_CALL = 3e4, 1e7  # in steps × points × blocks, each of which takes about 10 ns
 
 
-class Game(NamedTuple):
-    ensemble: Ensemble
-    players: np.ndarray  # (n_features,) int32
-    shares_gaps: bool  # a missing value sends a row both ways, as in C4.5
+class TreeExplainer:
+    """A column and all that is derived from it alone are one player.
 
-
-class _Stack(NamedTuple):
-    """What the path from the root holds at each depth. The last axis is the rows."""
-
-    steps: np.ndarray  # (n_depths,) int64
-    ratios: np.ndarray  # (n_depths, 2, LANES): the parent's player's p, for either child
-    taken: np.ndarray  # (n_depths, LANES): the same, for the child on the path
-    products: np.ndarray  # (n_depths, n_points, LANES): quadrature weight × the other players' factors
-    inverses: np.ndarray  # (n_depths, n_points, LANES): 1 / the factor that this split's player had before it
-    sums: np.ndarray  # (n_depths, 2, n_points, LANES): over a child's leaves, of what the splits below it change
-
-
-def add_shap_values(game: Game, output: int, values: np.ndarray, n_jobs: int | None, out: np.ndarray) -> float:
-    """Add each player's part in one output to `out`, and return that output's mean.
-
-    values: (n_blocks, n_features, LANES) float64. out: (n_blocks, n_players, LANES) float64.
+    What is derived from several columns is a player of its own, whose value they share equally.
     """
-    ensemble = game.ensemble
-    parts = output - ensemble.tree_outputs
-    trees = np.flatnonzero((parts >= 0) & (parts < ensemble.leaf_values.shape[1]))
-    groups = np.diff(ensemble.tree_starts)[trees].cumsum() // _SPLITS_AT_A_TIME
-    total = float(ensemble.baseline[output])
-    for group in np.split(trees, np.flatnonzero(np.diff(groups)) + 1):
-        steps, mean = lay_out(ensemble, group, output, game.players)
-        total += mean
-        if len(steps) and len(values):
-            _run(game, steps, values, n_jobs, out)
-    return total
 
+    def __init__(self, predictor: Predictor, sources: list[tuple[int, ...]], n_columns: int) -> None:
+        """`sources` gives the user's columns of each feature."""
+        self._used, ensemble = predictor._compact
+        teams: dict[tuple[int, ...], int] = {}
+        players = [teams.setdefault(tuple(sorted(set(sources[j]))), len(teams)) for j in self._used.tolist()]
+        sizes, columns = np.array([len(team) for team in teams], np.int64), [j for team in teams for j in team]
+        starts = np.append(0, sizes.cumsum())
+        self._credit = sparse.csc_array((np.repeat(1 / sizes, sizes), columns, starts), (n_columns, len(teams)))
+        self._game = Game(ensemble, np.array(players, np.int32), isinstance(predictor, SharingPredictor))
+        self._outputs = range(len(ensemble.baseline) == 2, len(ensemble.baseline))  # of two classes' shares, the second
+        self._kept: dict[int, list[Plan]] = {}
 
-def _run(game: Game, steps: np.ndarray, values: np.ndarray, n_jobs: int | None, out: np.ndarray) -> None:
-    n_depths, n_points = int(steps["depth"].max()) + 2, int(steps["n_points"].max())
-    work = len(values) * len(steps) * (n_points + 1)
-    n_threads = thread_count(n_jobs, work / _WORK_PER_THREAD)
-    size = -(-len(values) // round_up(int(work / _WORK_PER_CALL) + 1, n_threads))
+    def explain(self, features: Features, n_jobs: int | None) -> tuple[np.ndarray, np.ndarray]:
+        """The values of the raw scores, (n_rows, n_columns, n_outputs), and their means."""
+        n_rows, n_columns = features.shape[0], self._credit.shape[0]
+        out, means = np.empty((n_rows, n_columns, len(self._outputs))), self._game.ensemble.baseline[self._outputs]
+        if n_rows <= _FEW_ROWS:
+            return out, means + self._fill_few(features, out)
+        size = round_up(_CELLS_AT_A_TIME // max(len(self._used), n_columns) + 1, 8 * LANES)
+        for start in range(0, n_rows, size):
+            of_trees = self._fill_many(features, start, n_jobs, out[start : start + size])
+        return out, means + of_trees
 
-    def run_blocks(start: int) -> None:
-        shapes = (2,), (), (n_points,), (n_points,), (2, n_points)
-        arrays = (aligned_zeros((n_depths, *shape, LANES), np.float64) for shape in shapes)
-        stack, blocks = _Stack(np.zeros(n_depths, np.int64), *arrays), slice(start, start + size)
-        stack.ratios[1] = stack.taken[0] = 1.0
-        _explain(game.ensemble, game.shares_gaps, steps, _rules(n_points), values[blocks], stack, out[blocks])
+    def _fill_few(self, features: Features, out: np.ndarray) -> np.ndarray:
+        values, means = copy_rows(features, self._used, np.arange(len(out))), np.zeros(len(self._outputs))
+        for place, output in enumerate(self._outputs):
+            by_player = np.zeros((len(out), self._credit.shape[1]))
+            for plan in self._plans(output):
+                means[place] += plan.mean
+                add_rows(self._game, plan, values, by_player)
+            out[:, :, place] = (self._credit @ by_player.T).T
+        return means
 
-    for_each(range(0, len(values), size), run_blocks, n_threads)
+    def _fill_many(self, features: Features, start: int, n_jobs: int | None, out: np.ndarray) -> np.ndarray:
+        n_blocks, n_players, means = -(-len(out) // LANES), self._credit.shape[1], np.zeros(len(self._outputs))
+        rows = start + np.minimum(np.arange(n_blocks * LANES), len(out) - 1)
+        values = gather(features, self._used, rows).reshape(len(self._used), n_blocks, LANES).swapaxes(0, 1).copy()
+        for place, output in enumerate(self._outputs):
+            blocks = aligned_zeros((n_blocks, n_players, LANES), np.float64)
+            for plan in self._plans(output):
+                means[place] += plan.mean
+                self._share_blocks(plan, values, n_jobs, blocks)
+            out[:, :, place] = (self._credit @ blocks.swapaxes(0, 1).reshape(n_players, len(rows))).T[: len(out)]
+        return means
 
+    def _share_blocks(self, plan: Plan, values: np.ndarray, n_jobs: int | None, out: np.ndarray) -> None:
+        work = len(values) * len(plan.steps) * (plan.n_points + 1)
+        n_threads = thread_count(n_jobs, work / _WORK_PER_THREAD)
+        size = -(-len(values) // round_up(int(work / _WORK_PER_CALL) + 1, n_threads))
+        shares = [slice(start, start + size) for start in range(0, len(values), size)]
+        for_each(shares, lambda share: add_blocks(self._game, plan, values[share], out[share]), n_threads)
 
-@functools.cache
-def _rules(most_points: int) -> np.ndarray:
-    """rules[n, :n] are the points and weights of the Gauss–Legendre rule of n points, on the interval from 0 to 1."""
-    rules = np.zeros((most_points + 1, most_points, 2))
-    for n in range(1, most_points + 1):
-        rules[n, :n] = (np.transpose(np.polynomial.legendre.leggauss(n)) + np.array([1, 0])) / 2
-    return rules
-
-
-@inlined
-def _share_going_right(
-    ensemble: Ensemble, shares_gaps: bool, step: Any, values: np.ndarray, spare: np.ndarray
-) -> Vector:
-    column, ones = load(values, (step.feature, 0), LANES), full(LANES, 1.0, np.float64)
-    if step.kind == BY_SET:
-        for lane in range(LANES):
-            spare[lane] = goes_right(ensemble, step, values[step.feature, lane])
-        shares = load(spare, 0, LANES)
-    elif step.kind == MISSING_RIGHT:
-        shares = where(column <= step.threshold, 0.0, ones)
-    else:
-        shares = where(column > step.threshold, ones, 0.0)
-    if shares_gaps and step.threshold < np.inf:
-        shares = where(column != column, 1 / step.right_odds, shares)
-    return shares
-
-
-@inlined
-def _enter(step: Any, rule: np.ndarray, going_right: Vector, stack: _Stack) -> None:
-    depth = step.depth
-    arriving = load(stack.ratios, (depth, step.side, 0), LANES)
-    store(stack.taken, (depth, 0), arriving)
-    before = load(stack.taken, (step.earlier, 0), LANES)
-    store(stack.ratios, (depth + 1, 0, 0), before * (1.0 - going_right) * step.left_odds)
-    store(stack.ratios, (depth + 1, 1, 0), before * going_right * step.right_odds)
-    if depth == 1:
-        for point in range(step.n_points):
-            store(stack.products, (0, point, 0), full(LANES, rule[point, 1], np.float64))
-    for point in range(step.n_points):
-        t = rule[np.uint64(point), 0]
-        product = multiply_add(arriving, t, 1 - t) * load(stack.products, (depth - 1, point, 0), LANES)
-        if step.earlier:
-            inverse = 1.0 / multiply_add(before, t, 1 - t)
-            store(stack.inverses, (depth, point, 0), inverse)
-            product *= inverse
-        store(stack.products, (depth, point, 0), product)
-
-
-@inlined
-def _leave(step: Any, rule: np.ndarray, stack: _Stack, out: np.ndarray) -> None:
-    depth, before = step.depth, load(stack.taken, (step.earlier, 0), LANES)
-    left_change = load(stack.ratios, (depth + 1, 0, 0), LANES) - before
-    right_change = load(stack.ratios, (depth + 1, 1, 0), LANES) - before
-    credit = load(out, (step.player, 0), LANES)
-    for point in range(step.n_points):
-        left, right = full(LANES, step.left_part, np.float64), full(LANES, step.right_part, np.float64)
-        if not step.left_is_leaf:
-            left = load(stack.sums, (depth + 1, 0, point, 0), LANES)
-        if not step.right_is_leaf:
-            right = load(stack.sums, (depth + 1, 1, point, 0), LANES)
-        slope = multiply_add(left_change, left, right_change * right)
-        if step.earlier:
-            slope *= load(stack.inverses, (depth, point, 0), LANES)
-        credit = multiply_add(load(stack.products, (depth, point, 0), LANES), slope, credit)
-        store(stack.sums, (depth, step.side, point, 0), multiply_add(slope, rule[np.uint64(point), 0], left + right))
-    store(out, (step.player, 0), credit)
-
-
-@kernel
-def _explain(
-    ensemble: Ensemble,
-    shares_gaps: bool,
-    steps: np.ndarray,
-    rules: np.ndarray,
-    values: np.ndarray,
-    stack: _Stack,
-    out: np.ndarray,
-) -> None:
-    spare = stack.ratios[0, 0]
-    for block in range(len(values)):
-        for number, step in enumerate(steps):
-            rule = rules[step.n_points]
-            _enter(step, rule, _share_going_right(ensemble, shares_gaps, step, values[block], spare), stack)
-            stack.steps[step.depth] = number
-            next_depth = steps[number + 1].depth if number + 1 < len(steps) else 1
-            for depth in range(step.depth, next_depth - 1, -1):
-                _leave(steps[stack.steps[depth]], rule, stack, out[block])
+    def _plans(self, output: int) -> Iterable[Plan]:
+        """Making them takes longer than explaining a row, so they are kept unless they are large."""
+        if output in self._kept:
+            return self._kept[output]
+        ensemble = self._game.ensemble
+        parts, width = output - ensemble.tree_outputs, ensemble.leaf_values.shape[1]
+        trees = np.flatnonzero((parts >= 0) & (parts < width))
+        groups = np.diff(ensemble.tree_starts)[trees].cumsum() // _SPLITS_AT_A_TIME
+        plans = (make_plan(self._game, group, output) for group in np.split(trees, np.flatnonzero(np.diff(groups)) + 1))
+        if len(ensemble.splits) * min(width, len(self._outputs)) > _MOST_KEPT_STEPS:
+            return plans
+        return self._kept.setdefault(output, list(plans))

@@ -1,5 +1,6 @@
 """Laying trees out for `tree_shap.py`: their splits from top to bottom, with all that does not depend on the row."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,28 @@ STEP = np.dtype(
 _LEAST_SHARE = 1e-30  # stands in for a leaf's weight of zero
 
 
+class Game(NamedTuple):
+    ensemble: Ensemble
+    players: np.ndarray  # (n_features,) int32
+    shares_gaps: bool  # a missing value sends a row both ways, as in C4.5
+
+
+class Plan(NamedTuple):
+    """Some trees, for one output."""
+
+    steps: np.ndarray  # STEP, each before those below it
+    mean: float
+    depth: int  # the most of any step
+    n_points: int
+
+
+@functools.cache
+def gauss_rule(n_points: int) -> np.ndarray:
+    """(2, n_points): the points and weights of Gauss–Legendre quadrature from 0 to 1."""
+    points, weights = np.polynomial.legendre.leggauss(n_points)
+    return np.array([points + 1, weights]) / 2
+
+
 class _Scratch(NamedTuple):
     """The first two are indexed by a split's number, or `~leaf`."""
 
@@ -38,8 +61,8 @@ class _Scratch(NamedTuple):
     latest: np.ndarray  # (n_players,) int32: `earlier` for the next split of each player
 
 
-def lay_out(ensemble: Ensemble, trees: np.ndarray, output: int, players: np.ndarray) -> tuple[np.ndarray, float]:
-    """The steps of some trees for one output, and those trees' mean value. `players` has one for each feature."""
+def make_plan(game: Game, trees: np.ndarray, output: int) -> Plan:
+    ensemble, players, _ = game
     n_splits = np.diff(ensemble.tree_starts)[trees]
     n_nodes, n_players = 2 * int(n_splits.max(initial=0)) + 2, int(players.max(initial=0)) + 1
     shares, values = np.empty((2, n_nodes))
@@ -47,7 +70,8 @@ def lay_out(ensemble: Ensemble, trees: np.ndarray, output: int, players: np.ndar
     scratch = _Scratch(shares, values, waiting, path, np.zeros(n_players, np.int32))
     steps = np.empty(n_splits.sum(), STEP)
     n_steps, mean = _lay_out(ensemble, trees, output, players, scratch, steps)
-    return steps[:n_steps], mean
+    steps = steps[:n_steps]
+    return Plan(steps, mean, int(steps["depth"].max(initial=1)), int(steps["n_points"].max(initial=1)))
 
 
 @kernel
