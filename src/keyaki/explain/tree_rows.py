@@ -1,6 +1,6 @@
 """The sums of `tree_shap.py` for a few rows: each lane of a vector is a quadrature point.
 
-For one row this is five to ten times as quick as a block of `tree_blocks.py`.
+For one row this is several times as quick as a block of `tree_blocks.py`.
 """
 
 from typing import Any, NamedTuple
