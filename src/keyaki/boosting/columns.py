@@ -9,7 +9,7 @@ import numpy as np
 
 from keyaki.boosting.gradients import DRAWN
 from keyaki.boosting.job import Labels
-from keyaki.boosting.settings import Constraints
+from keyaki.boosting.settings import Constraints, Recipe
 from keyaki.table.bins import BinnedTables, bin_tables
 from keyaki.table.derived import (
     CALENDAR_PARTS,
@@ -168,17 +168,20 @@ class Columns:
         return self._own_work + len(chosen) * self.tables[0].shape[0]
 
     def bin(
-        self, chosen: Sequence[int], most_levels: int, fold: np.ndarray | None, seed: int, n_threads: int
+        self, recipe: Recipe, fold: np.ndarray | None, n_threads: int, may_bundle: bool
     ) -> tuple[BinnedTables, Constraints]:
-        """The table's own columns and the `chosen` derived ones, whose edges are learned, with their constraints."""
-        edges = self._own_edges | {
-            feature: self._edges[feature] for feature in sorted(chosen) if feature in self._edges
-        }
-        for feature, n_levels in self.encoder.n_levels.items():
-            if n_levels > most_levels:
-                edges.pop(feature, None)
+        """The features that a booster sees, whose edges must have been learned, with their constraints."""
+        chosen, seed, edges = recipe.derived, recipe.settings.random_state, {}
+        for feature, cuts in (
+            self._own_edges | {j: self._edges[j] for j in sorted(chosen) if j in self._edges}
+        ).items():
+            if feature not in self.encoder.n_levels:
+                stride = len(cuts) // recipe.settings.max_bins + 1
+                edges[feature] = cuts[seed % stride :: stride]
+            elif self.encoder.n_levels[feature] <= recipe.most_levels:
+                edges[feature] = cuts
         grid = make_grid(edges)
-        tables = bin_tables(self.features(chosen, fold, seed), grid, list(self.encoder.n_levels), n_threads)
+        tables = bin_tables(self.features(chosen, fold, seed), grid, list(self.encoder.n_levels), n_threads, may_bundle)
         directions, groups = self.constraints
         derived_groups = [groups[list(column.sources)].all(axis=0) for column in self.encoder.derived]
         directions, groups = np.pad(directions, (0, len(derived_groups))), np.vstack([groups, *derived_groups])

@@ -17,9 +17,9 @@ import numpy as np
 from keyaki._native.draws import draw_for_rows
 from keyaki.boosting.columns import Columns, raw_scores
 from keyaki.boosting.gradients import DRAWN, VALIDATION
-from keyaki.boosting.settings import Settings
+from keyaki.boosting.settings import Recipe, Settings
 from keyaki.boosting.stopping import Clock, rows_to_set_aside, run_until_stale
-from keyaki.boosting.trainer import Fold, Recipe, Trainer
+from keyaki.boosting.trainer import Fold, Trainer
 from keyaki.table.derived import Arithmetic
 from keyaki.table.features import DenseFeatures, gather
 from keyaki.table.schema import TimeType

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from keyaki.boosting.crosses import Cross, add_crosses
-from keyaki.boosting.settings import Settings
-from keyaki.boosting.trainer import Recipe, Trainer
+from keyaki.boosting.settings import Recipe, Settings
+from keyaki.boosting.trainer import Trainer
 
 
 def default_bins(n_rows: int) -> int:

@@ -34,6 +34,15 @@ class Settings(NamedTuple):
     random_state: int = 0
 
 
+class Recipe(NamedTuple):
+    """What sets one booster apart from the others of its model."""
+
+    name: str
+    settings: Settings
+    derived: tuple[int, ...]  # the derived features that it may use
+    most_levels: int = MOST_BINS  # a category with more is seen only through derived features
+
+
 def plain_settings(given: Mapping[str, Any], n_rows: int) -> Settings:
     """What was `given`, and the plain booster's defaults for the rest."""
     defaults: dict[str, Any] = {"min_samples_leaf": min(max(n_rows // 20, 1), 20)}

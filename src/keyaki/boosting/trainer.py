@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,23 +14,13 @@ from keyaki.boosting.booster import Booster
 from keyaki.boosting.columns import Columns
 from keyaki.boosting.job import Labels, calls_for_wide_units, make_job
 from keyaki.boosting.objectives import Objective
-from keyaki.boosting.settings import Settings
-from keyaki.table.grid import MOST_BINS
+from keyaki.boosting.settings import Recipe
 
 Item = TypeVar("Item")
 Fold = np.ndarray | None  # the role of each training row, or None if all are to be learned from
 
 _WORK_PER_MEMBER = 50_000
 _MOST_WORK_SIDE_BY_SIDE = 4e6  # of one round. Beyond it, a team loses little by meeting, and needs less memory.
-
-
-class Recipe(NamedTuple):
-    """What sets one booster apart from the others of its model."""
-
-    name: str
-    settings: Settings
-    derived: tuple[int, ...]  # the derived features that it may use
-    most_levels: int = MOST_BINS  # a category with more is seen only through derived features
 
 
 class _Abandoned(Exception):
@@ -94,10 +84,10 @@ class Trainer:
 
     def start(self, recipe: Recipe, folds: Sequence[Fold], n_recipes: int = 1) -> list[Booster]:
         """A booster for each fold. They share their scratch, and so must take turns."""
-        columns, seed = self.columns, recipe.settings.random_state
+        columns = self.columns
         n_threads = thread_count(self.n_jobs, 2**20) // self.n_side_by_side(n_recipes)
         n_members = thread_count(n_threads, self.objective.n_outputs * columns.work(recipe.derived) / _WORK_PER_MEMBER)
-        tables, constraints = columns.bin(recipe.derived, recipe.most_levels, folds[0], seed, n_members)
+        tables, constraints = columns.bin(recipe, folds[0], n_members, not self._is_wide)
         job = make_job(
             tables,
             self.labels,
@@ -111,6 +101,6 @@ class Trainer:
         boosters = [Booster(job, folds[0])]
         for fold in folds[1:]:
             if columns.has_effects(recipe.derived):
-                tables, _ = columns.bin(recipe.derived, recipe.most_levels, fold, seed, n_members)
+                tables, _ = columns.bin(recipe, fold, n_members, not self._is_wide)
             boosters.append(Booster(job._replace(tables=tables), fold))
         return boosters

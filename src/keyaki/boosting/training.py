@@ -13,9 +13,9 @@ from keyaki.boosting.crosses import Cross, add_crosses, find_crosses
 from keyaki.boosting.gradients import DRAWN
 from keyaki.boosting.metrics import Metric
 from keyaki.boosting.recipes import default_recipes
-from keyaki.boosting.settings import plain_settings
+from keyaki.boosting.settings import Recipe, plain_settings
 from keyaki.boosting.stopping import Clock, Finding, learning_curve, rows_to_set_aside, run_until_stale
-from keyaki.boosting.trainer import Fold, Recipe, Trainer
+from keyaki.boosting.trainer import Fold, Trainer
 from keyaki.table.target import Target
 from keyaki.trees.ensemble import Ensemble
 

@@ -13,10 +13,11 @@ from scipy import sparse
 from keyaki._native.compile import kernel
 from keyaki._native.memory import aligned_zeros, round_up
 from keyaki._native.team import for_each
+from keyaki.table.bundles import assign_lanes, to_lanes
 from keyaki.table.features import DenseFeatures, Features, gather
 from keyaki.table.grid import BLOCK, Grid, bin_entries, bin_rows, zero_bins
 
-GROUP = 32  # columns whose bins lie side by side in `by_row`
+GROUP = 32  # lanes, which are columns or bundles of them, that lie side by side in `by_row`
 TILE = 16  # a column's histogram cells are padded to a multiple of this
 _LONGEST_CHUNK = 2**15
 
@@ -24,6 +25,8 @@ BINNED_COLUMN = np.dtype(
     [
         ("first_cell", np.int64),  # where its bins start in a histogram
         ("n_bins", np.int32),  # with the one for missing values
+        ("lane", np.int32),  # its place in `by_row`, and...
+        ("shift", np.uint8),  # ...0 unless it shares that: see `bundles`
         ("zero_bin", np.uint8),
         ("is_category", np.bool_),
         ("direction", np.int8),  # 1 if scores must not fall along it, -1 if they must not rise
@@ -38,6 +41,7 @@ class Bins(NamedTuple):
     columns: np.ndarray  # (n_columns + 1,) BINNED_COLUMN; the last only marks the end of the cells
     by_row: np.ndarray  # (n_groups, n_rows, up to GROUP) uint8, for histograms
     by_column: np.ndarray  # (n_chunks, n_columns, chunk_length) uint8, for partitions
+    is_bundled: bool
     row_starts: np.ndarray  # (n_rows + 1,) int64: where each row's entries start in...
     row_cells: np.ndarray  # ...uint32, their histogram cells
     column_starts: np.ndarray  # (n_columns + 1,) int64: where each column's entries start in...
@@ -59,7 +63,9 @@ class BinnedTables(NamedTuple):
         return out
 
 
-def bin_tables(tables: Sequence[Features], grid: Grid, categories: Sequence[int], n_threads: int) -> BinnedTables:
+def bin_tables(
+    tables: Sequence[Features], grid: Grid, categories: Sequence[int], n_threads: int, may_bundle: bool = False
+) -> BinnedTables:
     """Bin the training table, then any others. `categories` are the features that hold categories."""
     sizes = [table.shape[0] for table in tables]
     n_chunks = round_up(-(-sizes[0] // _LONGEST_CHUNK), n_threads)
@@ -68,14 +74,19 @@ def bin_tables(tables: Sequence[Features], grid: Grid, categories: Sequence[int]
     rows = [slice(start, start + size) for start, size in zip(starts, sizes, strict=False)]
     columns = _describe_columns(grid, categories)
     n_rows, n_dense = starts[-1], len(grid.columns) if isinstance(tables[0], DenseFeatures) else 0
+    by_column = aligned_zeros((n_rows // chunk_length, n_dense, chunk_length), np.uint8)
+    n_threads = n_threads if n_rows * n_dense > 100_000 else 1
+    for table, place in zip(tables, rows, strict=True) if n_dense else ():
+        _fill_columns(grid, table, by_column[place.start // chunk_length :], n_threads)
+    if may_bundle and n_dense:
+        assign_lanes(columns[:-1], by_column, rows)
     bins = Bins(
         columns,
-        aligned_zeros((-(-n_dense // GROUP), n_rows, GROUP if n_dense > GROUP // 2 else GROUP // 2), np.uint8),
-        aligned_zeros((n_rows // chunk_length, n_dense, chunk_length), np.uint8),
+        _by_row(columns[:n_dense], by_column, n_threads),
+        by_column,
+        bool(columns["shift"].any()),
         *(np.empty(0, dtype) for dtype in (np.int64, np.uint32, np.int64, np.uint32, np.uint8)),
     )
-    for table, place in zip(tables, rows, strict=True) if n_dense else ():
-        _fill_dense(bins, grid, table, place.start, n_threads)
     if n_dense < len(grid.columns):
         bins = _with_sparse(bins, grid, tables, np.diff(starts))
     return BinnedTables(bins, grid, rows, n_rows)
@@ -85,6 +96,7 @@ def _describe_columns(grid: Grid, categories: Sequence[int]) -> np.ndarray:
     columns = np.zeros(len(grid.columns) + 1, BINNED_COLUMN)
     columns["n_bins"][:-1] = grid.columns["n_edges"] + 2
     columns["first_cell"][1:] = np.cumsum(round_up(columns["n_bins"][:-1], TILE))
+    columns["lane"] = np.arange(len(columns))
     columns["zero_bin"][:-1] = zero_bins(grid)
     columns["is_category"][:-1] = np.isin(grid.columns["feature"], categories)
     return columns
@@ -100,15 +112,27 @@ def _transpose(chunk: np.ndarray, first_row: int, by_row: np.ndarray) -> None:
                 target[row, column % GROUP] = source[row]
 
 
-def _fill_dense(bins: Bins, grid: Grid, table: Features, first_row: int, n_threads: int) -> None:
-    length, n_rows = bins.by_column.shape[2], table.shape[0]
+def _fill_columns(grid: Grid, table: Features, out: np.ndarray, n_threads: int) -> None:
+    length, n_rows = out.shape[2], table.shape[0]
 
-    def fill_chunk(start: int) -> None:
-        chunk = (first_row + start) // length
-        bin_rows(grid, table, start, min(start + length, n_rows), bins.by_column[chunk : chunk + 1])
-        _transpose(bins.by_column[chunk], first_row + start, bins.by_row)
+    def fill_chunk(chunk: int) -> None:
+        bin_rows(grid, table, chunk * length, min((chunk + 1) * length, n_rows), out[chunk : chunk + 1])
 
-    for_each(range(0, n_rows, length), fill_chunk, n_threads if n_rows * len(grid.columns) > 100_000 else 1)
+    for_each(range(-(-n_rows // length)), fill_chunk, n_threads)
+
+
+def _by_row(columns: np.ndarray, by_column: np.ndarray, n_threads: int) -> np.ndarray:
+    (n_chunks, _, length), n_lanes = by_column.shape, int(columns["lane"].max(initial=-1)) + 1
+    out = aligned_zeros(
+        (-(-n_lanes // GROUP), n_chunks * length, GROUP if n_lanes > GROUP // 2 else GROUP // 2), np.uint8
+    )
+
+    def copy_chunk(chunk: int) -> None:
+        lanes = to_lanes(columns, by_column[chunk]) if n_lanes < len(columns) else by_column[chunk]
+        _transpose(lanes, chunk * length, out)
+
+    for_each(range(n_chunks if n_lanes else 0), copy_chunk, n_threads)
+    return out
 
 
 def _with_sparse(bins: Bins, grid: Grid, tables: Sequence[Features], padded_sizes: np.ndarray) -> Bins:

@@ -96,7 +96,7 @@ def build_histogram(member: Member, bins: Bins, leaf: int, side: int, shared: Sh
         if not meet(member):
             return False
         reduce(bins, shared.partial_histograms[side], columns, shared.histograms[slot])
-    if len(bins.row_starts):
+    if len(bins.row_starts) or bins.is_bundled:
         add_zeros(bins, _sums(own.leaves, leaf), columns, shared.histograms[slot])
     return True
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from keyaki._native.compile import inlined, inner
 from keyaki._native.memory import aligned_zeros, prefetch
-from keyaki._native.vector import astype, full, load, store, total
+from keyaki._native.vector import astype, full, lane_numbers, load, store, total, where
 from keyaki.table.bins import GROUP, TILE, Bins
 from keyaki.trees.partition import ACTIVE, Partition, leaf_slice
 from keyaki.trees.units import COUNT, CURVATURE, GRADIENT, ROOM, Sums, bulk, row_units, unpack
@@ -20,7 +20,7 @@ _ROWS_AHEAD = 32
 
 def new_words() -> np.ndarray:
     """Packed sums for one group of columns, all zero between uses."""
-    return aligned_zeros(GROUP * _WORDS_PER_COLUMN, np.int64)
+    return aligned_zeros(GROUP * _WORDS_PER_COLUMN + TILE, np.int64)
 
 
 @inlined
@@ -62,16 +62,25 @@ def add_packed_rows(
 
 
 @inner
-def _flush(bins: Bins, columns: range, is_first: bool, words: np.ndarray, out: np.ndarray) -> None:
-    """Move the packed sums of `columns` into the histogram `out`, replacing its content if `is_first`."""
-    for column in columns:
-        offset = (column - columns.start) * _WORDS_PER_COLUMN - bins.columns[column].first_cell
-        for cell in _cells(bins, range(column, column + 1)):
-            sums = unpack(load(words, offset + cell, TILE))
-            store(words, offset + cell, full(TILE, 0, np.int64))
+def _flush(bins: Bins, lanes: range, columns: range, is_first: bool, words: np.ndarray, out: np.ndarray) -> None:
+    """Move the packed sums of those `columns` that are in `lanes` into `out`, replacing its content if `is_first`."""
+    zeros = full(TILE, 0, np.int64)
+    for column in bins.columns[columns.start : columns.stop]:
+        if not lanes.start <= column.lane < lanes.stop:
+            continue
+        first_word = (column.lane - lanes.start) * _WORDS_PER_COLUMN + column.shift
+        for tile in range(0, column.n_bins, TILE):
+            some, cell = load(words, first_word + tile, TILE), column.first_cell + tile
+            if bins.is_bundled:
+                some = where(lane_numbers(zeros) < column.n_bins - tile, some, 0)
+            else:
+                store(words, first_word + tile, zeros)
+            sums = unpack(some)
             for plane in range(3):
                 part = astype(sums[plane], out.dtype)
                 store(out, (plane, cell), part if is_first else part + load(out, (plane, cell), TILE))
+    for word in range(0, len(lanes) * _WORDS_PER_COLUMN if bins.is_bundled else 0, TILE):
+        store(words, word, zeros)
 
 
 @inner
@@ -81,24 +90,25 @@ def _fill_packed(
     partition: Partition,
     leaf: int,
     chunks: range,
+    lanes: range,
     columns: range,
     words: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Fill columns that lie within one group."""
-    group, length = bins.by_row[columns.start // GROUP], partition.rows.shape[1]
+    """Fill those `columns` that are in `lanes`, which lie within one group."""
+    group, length = bins.by_row[lanes.start // GROUP], partition.rows.shape[1]
     room, is_first = ROOM, True
     for chunk in chunks:
         rows, start = partition.rows[chunk][leaf_slice(partition, chunk, ACTIVE, leaf)], chunk * length
         while len(rows):
             n_added, room = add_packed_rows(
-                group[start:], columns.start % GROUP, len(columns), units[0, start:], rows, room, words
+                group[start:], lanes.start % GROUP, len(lanes), units[0, start:], rows, room, words
             )
             rows = rows[n_added:]
             if len(rows):
-                _flush(bins, columns, is_first, words, out)
+                _flush(bins, lanes, columns, is_first, words, out)
                 room, is_first = ROOM, False
-    _flush(bins, columns, is_first, words, out)
+    _flush(bins, lanes, columns, is_first, words, out)
 
 
 @inlined
@@ -150,16 +160,20 @@ def fill(
 ) -> None:
     """Set `columns` of the histogram `out` from the active rows that `leaf` has in `chunks`.
 
-    A sparse table is filled without its zeros: see `add_zeros`.
+    A sparse or bundled table is filled without its zeros: see `add_zeros`. Wide units cannot use bundles.
     """
     if len(units) == 2 or len(bins.row_starts):
         _fill_unpacked(bins, units, partition, leaf, chunks, columns, out)
         return
-    start = columns.start
-    while start < columns.stop:
-        stop = min((start // GROUP + 1) * GROUP, columns.stop)
-        _fill_packed(bins, units, partition, leaf, chunks, range(start, stop), words, out)
-        start = stop
+    start, end = columns.start, columns.stop
+    if bins.is_bundled:
+        end = 0
+        for column in bins.columns[columns.start : columns.stop]:
+            start, end = min(start, column.lane), max(end, column.lane + 1)
+    while start < end:
+        lanes = range(start, min((start // GROUP + 1) * GROUP, end))
+        _fill_packed(bins, units, partition, leaf, chunks, lanes, columns if bins.is_bundled else lanes, words, out)
+        start = lanes.stop
 
 
 @inner

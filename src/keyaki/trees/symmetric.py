@@ -30,12 +30,14 @@ from keyaki.trees.units import COUNT, Sums
 from keyaki.trees.workspace import Limits, Private, Shared
 
 
-@inner
-def _add_gains(histogram: np.ndarray, column: Any, missing_right: bool, leaf: Node, rules: Rules, out: Any) -> None:
-    """Add to `out`, (256,) float32, what one leaf gains from each of a column's questions."""
+@inlined
+def _add_gains(
+    histogram: np.ndarray, column: Any, cuts: range, missing_right: bool, leaf: Node, rules: Rules, out: np.ndarray
+) -> None:
     constant, least = gain_constants(leaf, rules)
-    sums = nothing = start_sums(histogram, column.first_cell, 0, missing_right)
-    for tile in range(0, column.n_bins, TILE):
+    start = cuts.start & -TILE
+    sums = nothing = start_sums(histogram, column.first_cell, 0 if column.is_category else start, missing_right)
+    for tile in range(start, cuts.stop, TILE):
         if column.is_category:
             sums = add_cells(histogram, column.first_cell + tile, nothing[0] == 0, nothing)
         else:
@@ -46,14 +48,21 @@ def _add_gains(histogram: np.ndarray, column: Any, missing_right: bool, leaf: No
 
 @inner
 def _total_gains(
-    histograms: np.ndarray, column: Any, missing_right: bool, leaves: np.ndarray, rules: Rules, out: np.ndarray
+    histograms: np.ndarray,
+    column: Any,
+    cuts: range,
+    missing_right: bool,
+    leaves: np.ndarray,
+    rules: Rules,
+    out: np.ndarray,
 ) -> None:
+    """Put in `out`, (256,) float32, what the leaves gain together from the question at each of `cuts`."""
     store(out, 0, full(256, 0.0, np.float32))
     for leaf in range(len(leaves)):
         histogram = histograms[leaves[leaf].slot]
         n_nonzero = leaves[leaf].n_rows - histogram[COUNT, column.first_cell + column.zero_bin]
         if n_nonzero >= rules.least_rows and leaves[leaf].n_rows >= 2 * rules.least_rows:
-            _add_gains(histogram, column, missing_right, node(leaves, leaf, rules), rules, out)
+            _add_gains(histogram, column, cuts, missing_right, node(leaves, leaf, rules), rules, out)
 
 
 @inlined
@@ -79,7 +88,7 @@ def _offer(bins: Bins, columns: range, n_leaves: int, rules: Rules, seed: int, s
             range(drawn, drawn + 1) if rules.is_random and not column.is_category else range(np.int64(column.n_bins))
         )
         for attempt in range(1 + has_side_to_learn):
-            _total_gains(shared.histograms, column, attempt > 0, leaves, rules, gains)
+            _total_gains(shared.histograms, column, tried, attempt > 0, leaves, rules, gains)
             if largest(load(gains, 0, 256)) > best:
                 for bin_ in tried:
                     if gains[bin_] > best:
@@ -146,10 +155,17 @@ def grow_symmetric(
         if question.gain <= 0:
             break
         column, first_new = bins.columns[question.column], n_leaves
+        asked = range(np.int64(question.last_left_bin), question.last_left_bin + 1)
         narrow(question.column, 0, 0, own.candidates)  # leaf 0 stands for the whole tree
         for leaf in range(first_new):
             _total_gains(
-                shared.histograms, column, question.missing_right, leaves[leaf : leaf + 1], rules, own.level_gains
+                shared.histograms,
+                column,
+                asked,
+                question.missing_right,
+                leaves[leaf : leaf + 1],
+                rules,
+                own.level_gains,
             )
             choice = own.choices[leaf]
             choice.gain = own.level_gains[question.last_left_bin]

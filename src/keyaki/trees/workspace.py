@@ -95,9 +95,10 @@ def _new_shared(bins: Bins, limits: Limits, is_wide: bool, n_members: int) -> Sh
     if limits.order == SYMMETRIC:  # a whole level is searched at once
         n_slots = max(2, limits.max_leaves)
     cost = first_cells + 64 * np.arange(n_columns + 1)  # filling costs by the column, and searching by the cell
+    n_lanes = int(bins.columns["lane"][:-1].max(initial=0)) + 1
     # A pass over a whole histogram costs about as much as filling it from this many rows.
-    break_even = int(n_cells / max(1, len(bins.row_cells) / n_rows if is_sparse else n_columns))
-    may_fill_by_rows = n_members > 1 and (is_sparse or n_columns < GROUP * n_members)
+    break_even = int(n_cells / max(1, len(bins.row_cells) / n_rows if is_sparse else n_lanes))
+    may_fill_by_rows = n_members > 1 and (is_sparse or n_lanes < GROUP * n_members)
     return Shared(
         units=aligned_zeros((1 + is_wide, n_rows), np.int64),
         histograms=aligned_zeros((n_slots, 3, n_cells), sum_type),
