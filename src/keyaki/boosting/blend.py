@@ -11,7 +11,7 @@ from keyaki.table.target import Target
 from keyaki.trees.ensemble import Ensemble, join
 from keyaki.trees.units import CURVATURE, GRADIENT
 
-_PULL = 15.0  # towards equal weights, worth this many validation rows
+_PULL = 40.0  # towards equal weights, worth this many validation rows
 _LEAST_WEIGHT = 0.1  # a booster with less does not repay its time
 _N_STEPS, _N_SWEEPS = 4, 200
 _TOLERANCE = 0.02

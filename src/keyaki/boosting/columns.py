@@ -62,7 +62,8 @@ class Columns:
         self._edges: dict[int, np.ndarray] = {}
         self._own_edges = learn_edges(tables[0], self.encoder.n_levels, labels.target.weight, max_bins, n_jobs)
         n_values = tables[0].shape[0] * len(self._own_edges) if isinstance(tables[0], DenseFeatures) else tables[0].nnz
-        self._own_work = n_values + 16 * sum(len(edges) + 16 for edges in self._own_edges.values())
+        self.n_cells = sum(len(edges) + 16 for edges in self._own_edges.values())  # of a histogram, roughly
+        self._own_work = n_values + 16 * self.n_cells
 
     def on_rows(self, rows: np.ndarray, labels: Labels, max_bins: int) -> "Columns":
         """A fresh start on some of a dense training table's rows, which have these labels."""

@@ -123,6 +123,8 @@ class GradientBoostingRegressor(RegressorMixin, Boosting):
     metric: Any = None
 
     def _objective(self, target: Target) -> Objective:
+        if self.quantile == 1:
+            raise ValueError("quantile must be below 1. For nearly the largest value, try 0.99.")
         return regression_objective(self.loss, target, self.quantile, self.huber_delta, self.tweedie_power)
 
     def _apply_link(self, raw: np.ndarray, out: np.ndarray) -> None:

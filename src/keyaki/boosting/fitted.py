@@ -7,6 +7,7 @@ import numpy as np
 
 from keyaki.boosting.columns import Columns, raw_scores
 from keyaki.boosting.job import Labels
+from keyaki.boosting.settings import Settings
 from keyaki.boosting.training import Result
 from keyaki.table.encoder import Encoder
 from keyaki.table.features import Features
@@ -68,3 +69,14 @@ def conclude(result: Result, encoder: Encoder, earlier: Fitted | None) -> Fitted
     derived = [column for column, used in zip(encoder.derived, is_used, strict=True) if used]
     ensemble = _renumber(ensemble, n_columns, n_columns + np.cumsum(is_used) - 1)
     return Fitted(Encoder(encoder.schema, derived), ensemble, gains, boosters)
+
+
+def summarize(derived_names: list[str], boosters: list[dict[str, Any]]) -> str:
+    lines = ["Boosters, with the settings in which they differ from the plain one:"]
+    for booster in boosters:
+        changed = [name for name, plain in Settings._field_defaults.items() if booster.get(name, plain) != plain]
+        values = {name: booster[name] for name in changed if name != "random_state"}
+        settings = [f"{name}={value:.3g}" if type(value) is float else f"{name}={value!r}" for name, value in values.items()]
+        heading = f"{booster['weight']:5.0%} {booster['name']}: {booster['n_estimators']} rounds"
+        lines.append(", ".join([heading, *settings]))
+    return "\n".join([*lines, f"Derived columns: {'; '.join(derived_names) or 'none'}"])

@@ -12,13 +12,12 @@ from keyaki._parameters import check_parameters, draw_seed
 from keyaki._progress import watcher
 from keyaki.base import TrainingData
 from keyaki.boosting.columns import Columns
-from keyaki.boosting.fitted import Fitted, conclude, resume
+from keyaki.boosting.fitted import Fitted, conclude, resume, summarize
 from keyaki.boosting.inputs import check_groups, check_offset, check_range, check_splits
 from keyaki.boosting.job import Labels
 from keyaki.boosting.metrics import find_metric
 from keyaki.boosting.objectives import Objective
 from keyaki.boosting.parameters import AUTO, STORED_FUNCTION, refuse_unknown
-from keyaki.boosting.recipes import default_bins
 from keyaki.boosting.settings import MOST_SYMMETRIC_DEPTH, Settings, check_constraints
 from keyaki.boosting.trainer import Trainer
 from keyaki.boosting.training import Plan, Round, train
@@ -119,12 +118,9 @@ class Boosting(TreeModel):
         objective, plan = self._objective(labels[0].target), self._plan(data.classes, callback, earlier)
         self._check_combinations(objective, earlier)
 
-        n_rows, given = tables[0].shape[0], plan.given
-        given.setdefault("max_bins", default_bins(n_rows) if plan.is_default else MOST_BINS)
         constraints = check_constraints(self.monotonic_cst, self.interaction_cst, data.schema)
-        columns = Columns(
-            data.schema, tables, labels[0], constraints, given["max_bins"], given["random_state"], self.n_jobs
-        )
+        max_bins, seed = plan.given.get("max_bins", MOST_BINS), plan.given["random_state"]
+        columns = Columns(data.schema, tables, labels[0], constraints, max_bins, seed, self.n_jobs)
         if earlier:
             earlier, labels = resume(earlier, columns, labels, self.n_jobs)
         trainer = Trainer(columns, labels, objective, self.n_jobs, watcher.get(), earlier.n_rounds if earlier else 0)
@@ -199,6 +195,8 @@ class Boosting(TreeModel):
             raise ValueError(f"Symmetric trees need a max_depth of at most {MOST_SYMMETRIC_DEPTH}, but it is {depth}.")
         if self.ordered and (objective.revalues_leaves or not objective.is_pointwise):
             raise ValueError("ordered=True needs log loss, squared error, or the Poisson, gamma or Tweedie loss.")
+        if self.monotonic_cst is not None and objective.n_outputs > 1:
+            raise ValueError("monotonic_cst needs a number or two classes: with more, not every probability can rise.")
         if earlier and objective.link != self._link:
             raise ValueError(f"warm_start cannot go on with this loss: the model so far has the {self._link} link.")
 
@@ -213,6 +211,10 @@ class Boosting(TreeModel):
         schema = self._encoder.schema
         names = schema.names or [f"x{position}" for position in range(schema.n_columns)]
         return [column.describe(names) for column in self._encoder.derived]
+
+    def summary(self) -> str:
+        """What the fit chose, as text: its boosters with their settings, and its derived columns."""
+        return summarize(self.derived_columns_, self.boosters_)
 
     def _scores(
         self, X: Any, offset: Any, finish: Finish, shape: tuple[int, ...] = (), dtype: type = np.float64
@@ -241,6 +243,8 @@ class Boosting(TreeModel):
 
     def _to_parts(self) -> Parts:
         parts = super()._to_parts()
+        if np.iterable(groups := self.interaction_cst) and not isinstance(groups, str):  # a file holds no sets
+            parts["parameters"]["interaction_cst"] = [list(group) for group in groups]
         parts["parameters"] |= {name: STORED_FUNCTION for name, value in parts["parameters"].items() if callable(value)}
         return parts | {
             "curve": self.learning_curve_,

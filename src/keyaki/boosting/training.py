@@ -12,7 +12,7 @@ from keyaki.boosting.booster import Booster
 from keyaki.boosting.crosses import Cross, add_crosses, find_crosses
 from keyaki.boosting.gradients import DRAWN
 from keyaki.boosting.metrics import Metric
-from keyaki.boosting.recipes import default_recipes
+from keyaki.boosting.recipes import MOST_ROWS_TO_BLEND, Part, default_recipes, slow_down
 from keyaki.boosting.settings import Recipe, plain_settings
 from keyaki.boosting.stopping import Clock, Finding, learning_curve, rows_to_set_aside, run_until_stale
 from keyaki.boosting.trainer import Fold, Trainer
@@ -21,9 +21,7 @@ from keyaki.trees.ensemble import Ensemble
 
 _ROUNDS_WITHOUT_STOPPING = 100
 _MOST_ROUNDS = 2000
-_MOST_SEARCHED_ROUNDS = 400
-_SLOWING = 2.0  # the default searches at this many times the rate that it ends with
-_MOST_ROWS_TO_REFIT = 400_000  # beyond this, the rows that were set aside would add too little
+_MOST_SEARCHED_ROUNDS, _MOST_DEFAULT_ROUNDS = 400, 1000
 _SHARES_OF_TIME = 0.15, 0.55  # by when scouting and searching must end
 
 
@@ -49,14 +47,6 @@ class Plan(NamedTuple):
         return self.early_stopping and self.n_rounds is None
 
 
-class Part(NamedTuple):
-    """One booster of a model."""
-
-    recipe: Recipe
-    n_rounds: int
-    weight: float = 1.0
-
-
 class Result(NamedTuple):
     ensemble: Ensemble
     feature_gains: np.ndarray
@@ -78,7 +68,7 @@ def train(trainer: Trainer, plan: Plan, own_folds: Sequence[Fold], start_time: f
 
     if not (plan.early_stopping and folds):
         return _grow(trainer, [Part(recipes[0], plan.n_rounds or _ROUNDS_WITHOUT_STOPPING)], plan, done_by)
-    if len(recipes) == 1 and (is_validated or (trainer.n_rows > _MOST_ROWS_TO_REFIT and not own_folds)):
+    if len(recipes) == 1 and (is_validated or (trainer.n_rows > MOST_ROWS_TO_BLEND and not own_folds)):
         return _grow_until_stale(trainer, recipes[0], folds[0], plan, done_by)
     parts, curve = _search(trainer, recipes, folds, plan, searched_by)
     return _grow(trainer, parts, plan, done_by)._replace(curve=curve)
@@ -115,12 +105,11 @@ def _search(
     learned_share = max(np.mean([1.0 if fold is None else np.mean(fold == DRAWN) for fold in folds]).item(), 0.7)
     parts = []
     for recipe, finding, weight in zip(recipes, findings, weights.tolist(), strict=True):
-        slowing = _SLOWING if slows and not finding.is_cut_short else 1.0
-        settings = recipe.settings._replace(learning_rate=recipe.settings.learning_rate / slowing)
         n_rounds = finding.most_rounds_as_good(trainer.objective.link) if plan.is_default else finding.n_rounds
-        n_rounds = round(n_rounds * slowing / learned_share)  # more rows bear more rounds
-        parts.append(Part(recipe._replace(settings=settings), min(n_rounds, plan.n_rounds or _MOST_ROUNDS), weight))
-    return [part for part in parts if part.weight] or [parts[0]._replace(n_rounds=1)], findings[weights.argmax()].curve
+        n_rounds = min(round(n_rounds / learned_share), plan.n_rounds or _MOST_ROUNDS)  # more rows bear more rounds
+        parts += [Part(recipe, n_rounds, weight)] if weight else []
+    has_time = not any(finding.is_cut_short for finding in findings)
+    return slow_down(parts, trainer) if slows and has_time else parts, findings[weights.argmax()].curve
 
 
 def _grow(trainer: Trainer, parts: list[Part], plan: Plan, deadline: float) -> Result:
@@ -150,7 +139,7 @@ def _grow_until_stale(trainer: Trainer, recipe: Recipe, fold: Fold, plan: Plan, 
     (booster,) = trainer.start(recipe, [fold])
     finding = run_until_stale(
         [booster],
-        plan.n_rounds or _MOST_ROUNDS,
+        plan.n_rounds or (_MOST_ROUNDS if "learning_rate" in plan.given else _MOST_DEFAULT_ROUNDS),
         plan.metric,
         Clock(deadline),
         lambda n_done: trainer.report("growing trees", n_done, None),
