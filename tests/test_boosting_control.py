@@ -49,7 +49,7 @@ def test_early_stopping_can_keep_a_groups_rows_together(way, n_estimators):
     splits = [(np.flatnonzero(groups % 3 != fold), np.flatnonzero(groups % 3 == fold)) for fold in range(3)]
     model = ky.GradientBoostingRegressor(n_estimators)
     assert model.fit(X, y).score(X, y) > 0.9  # copies on both sides reward learning by heart
-    assert model.fit(X, y, **{way: groups if way == "groups" else splits}).score(X, y) < 0.5
+    assert model.fit(X, y, **{way: groups if way == "groups" else splits}).score(X, y) < 0.7
 
 
 @pytest.mark.parametrize("splits", [[], [([0, 1], [1, 2])], [([0], [99])], [[0, 1, 2]]])

@@ -176,7 +176,7 @@ def test_columns_interact_only_within_their_groups(seed, mode):
     X, y = noisy(1000, seed)
     frame, groups = pd.DataFrame(X, columns=list("abcde")), [{"a", "c"}, {"c", "d"}]
     model = ky.GradientBoostingRegressor() if mode is None else plain(**mode)
-    model.set_params(interaction_cst=groups).fit(frame, y + X[:, 0] * X[:, 1])
+    model.set_params(interaction_cst=groups).fit(frame, y + X[:, 0] * X[:, 1] + 2 * X[:, 3])
     sources = model._encoder.feature_sources
     used = [{"abcde"[j] for split in path for j in sources[split["feature"]]} for tree in paths(model) for path in tree]
     assert all(any(each <= group for group in [*groups, {"b", "e"}]) for each in used)

@@ -123,7 +123,7 @@ def least_tweedie_loss(y: np.ndarray, power: float) -> np.ndarray:
     """Each row's loss if predicted exactly. The loss less this is half the deviance."""
     if power == 1:
         return y - y * np.log(np.where(y > 0, y, 1.0))
-    return np.log(y) + 1 if power == 2 else y ** (2 - power) / ((2 - power) * (1 - power))
+    return np.log(y) + 1 if power == 2 else y ** (2 - power) / ((2 - power) * (power - 1))
 
 
 def weighted_quantile(values: np.ndarray, weight: np.ndarray | None, share: float) -> float:

@@ -25,12 +25,13 @@ from keyaki.table.features import DenseFeatures, gather
 from keyaki.table.schema import TimeType
 from keyaki.trees.ensemble import Ensemble
 from keyaki.trees.predictor import Predictor
+from keyaki.trees.units import GRADIENT
 
 _MOST_SCOUTED_ROWS, _SCOUT_BINS = 40_000, 62
 _MOST_SCOUT_ROUNDS, _MOST_SCOUT_TREES = 60, 300
 _N_NUMBER_PAIRS, _N_CATEGORY_PAIRS, _N_CATEGORY_TRIPLES = 15, 28, 12
 _MOST_KEPT = 16
-_LEAST_HARM = 0.003  # as a share of the loss
+_LEAST_HARM = 1.7  # in standard errors
 _LEAST_GAIN = 0.02  # combinations are slow to predict with, and must cut the scout's loss by this share
 _FEWEST_EDGES = 3  # arithmetic on a yes-or-no column says nothing that two splits cannot
 
@@ -149,16 +150,22 @@ def _shuffle_test(trainer: Trainer, survey: Survey, fold: np.ndarray) -> Callabl
     )
     order = np.argsort(draw_for_rows(0, len(rows)))
 
-    def loss_without(column: int) -> float:
-        shuffled = [
-            values[order] if source == column else values for values, source in zip(table, sources, strict=True)
-        ]
-        raw = raw_scores(predictor, DenseFeatures(shuffled, len(rows)), 1)
-        state.raw[:, : len(rows)] = (raw if offset is None else raw + offset[:, rows]) / objective.unit
-        return float(refresh()[0])
+    def scores_and_gradients(shuffled: int) -> tuple[np.ndarray, np.ndarray]:
+        columns = [each[order] if source == shuffled else each for each, source in zip(table, sources, strict=True)]
+        raw = raw_scores(predictor, DenseFeatures(columns, len(rows)), 1)
+        state.raw[:, : len(rows)] = raw = (raw if offset is None else raw + offset[:, rows]) / objective.unit
+        refresh()
+        return raw, state.derivatives[GRADIENT, :, : len(rows)] * (1.0 if held.weight is None else held.weight)
 
-    loss = loss_without(-1)
-    return cache(lambda column: loss_without(column) > loss + _LEAST_HARM * abs(loss))
+    scores, gradients = scores_and_gradients(-1)
+
+    @cache
+    def matters(column: int) -> bool:
+        new_scores, new_gradients = scores_and_gradients(column)
+        harms = np.sum((gradients + new_gradients) / 2 * (new_scores - scores), axis=0, dtype=np.float64)
+        return bool(harms.mean() > _LEAST_HARM * harms.std() / math.sqrt(len(rows)))
+
+    return matters
 
 
 def _arithmetic(trainer: Trainer, survey: Survey, fold: np.ndarray) -> list[Cross]:

@@ -56,7 +56,7 @@ def default_recipes(trainer: Trainer, crosses: Sequence[Cross], given: Mapping[s
     recipes = [Recipe("leafwise", leafwise, basics + crossed, _clip(n_rows // 500, 2 * fewest_levels, 255))]
     if n_rows <= MOST_ROWS_TO_BLEND:
         recipes.append(Recipe("random leafwise", random, basics, 2 * fewest_levels))
-    if n_rows <= _MOST_ROWS_FOR_SYMMETRIC and columns.n_cells <= _MOST_SYMMETRIC_CELLS:
+    if len(recipes) > 1 and n_rows <= _MOST_ROWS_FOR_SYMMETRIC and columns.n_cells <= _MOST_SYMMETRIC_CELLS:
         effects = tuple(columns.add_basics(fewest_levels))
         symmetric = Settings(growth="symmetric", max_leaf_nodes=None, min_samples_leaf=1, l2_regularization=3 * l2)
         best = symmetric._replace(
