@@ -4,6 +4,9 @@ import sys
 
 import typer
 
+from keyaki.cli.compare import compare
+from keyaki.cli.evaluate import evaluate
+from keyaki.cli.explain import explain
 from keyaki.cli.export import export
 from keyaki.cli.fit import fit
 from keyaki.cli.inspect import inspect
@@ -18,7 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in inspect, fit, predict, export, warmup:
+for command in compare, inspect, fit, predict, evaluate, explain, export, warmup:
     app.command()(command)
 
 
