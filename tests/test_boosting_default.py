@@ -57,7 +57,10 @@ def test_it_is_whole_after_saving(default, tmp_path):
 
 @pytest.mark.parametrize("name", ["default", "plain", "poisson", "ranker"])
 def test_files_of_format_1_predict_as_when_they_were_saved(name):
-    saved, model = json.loads((FIXTURES / "boosting.json").read_text("utf-8")), ky.load(FIXTURES / f"boosting-{name}.keyaki")
+    saved, model = (
+        json.loads((FIXTURES / "boosting.json").read_text("utf-8")),
+        ky.load(FIXTURES / f"boosting-{name}.keyaki"),
+    )
     predict = getattr(model, "predict_proba", model.predict)
     assert_allclose(predict(pd.DataFrame(saved["rows"])), saved[name], rtol=1e-12)
 
@@ -102,7 +105,9 @@ def test_probabilities_are_calibrated():
 def test_weights_count_and_their_scale_does_not():
     frame, y = crossed_frame(1500)
     weight = np.random.default_rng(0).uniform(1, 2, 1500) * (np.arange(1500) % 3 > 0)
-    small, large = (ky.GradientBoostingRegressor().fit(frame, y + 1e6 * (weight == 0), weight * 2.0**n) for n in (-20, 20))
+    small, large = (
+        ky.GradientBoostingRegressor().fit(frame, y + 1e6 * (weight == 0), weight * 2.0**n) for n in (-20, 20)
+    )
     assert_allclose(small.predict(frame), large.predict(frame))
     assert small.score(*crossed_frame(1000, seed=1)) > 0.8
 
@@ -138,7 +143,9 @@ def test_a_rows_effect_comes_from_earlier_rows_alone():
 
 def test_one_booster_can_derive_columns_too():
     frame, y = crossed_frame(2000)
-    numbers, categories = (plain(derive_columns=kind).fit(frame, y).derived_columns_ for kind in ("numbers", "categories"))
+    numbers, categories = (
+        plain(derive_columns=kind).fit(frame, y).derived_columns_ for kind in ("numbers", "categories")
+    )
     assert "price / area" in numbers
     assert "effect(shop, item)" in categories
     assert not set(numbers) & set(categories)

@@ -120,7 +120,9 @@ def test_an_own_loss_for_classes_stops_early(n_classes):
     )
 
 
-@pytest.mark.parametrize("result", [lambda y: y, lambda y: (y[1:], y[1:]), lambda y: (y, -y), lambda y: (y * np.nan, y)])
+@pytest.mark.parametrize(
+    "result", [lambda y: y, lambda y: (y[1:], y[1:]), lambda y: (y, -y), lambda y: (y * np.nan, y)]
+)
 def test_a_faulty_own_loss_is_named(result):
     with pytest.raises(ValueError, match="loss must return"):
         plain(loss=lambda y, raw: result(y)).fit(*skewed(50))
@@ -169,7 +171,9 @@ def test_lambdas_are_the_derivatives_of_the_weighted_pair_losses():
         worth, places = 2.0 ** y[rows] - 1, (-raw[rows]).argsort().argsort()
         discounts = (places < DEPTH) / np.log2(places + 2)
         if ideal := np.sort(worth) @ np.sort(discounts):
-            stakes[np.ix_(rows, rows)] = np.maximum(worth[:, None] - worth, 0) * abs(discounts[:, None] - discounts) / ideal
+            stakes[np.ix_(rows, rows)] = (
+                np.maximum(worth[:, None] - worth, 0) * abs(discounts[:, None] - discounts) / ideal
+            )
         scores.append(metrics.ndcg_score([worth], [raw[rows]], k=10) if ideal else 1)
 
     def loss(raw):

@@ -84,7 +84,9 @@ def test_penalties_mean_what_they_do_in_xgboost(settings):
     settings = {"reg_alpha": 0, "reg_lambda": 0, "gamma": 0, "min_child_weight": 0, "max_depth": 3} | settings
     theirs = xgboost.XGBRegressor(n_estimators=12, learning_rate=0.3, base_score=y.mean(), **settings).fit(X, y)
     names = "l1_regularization", "l2_regularization", "min_split_gain", "min_curvature_leaf", "max_depth"
-    ours = plain(n_estimators=12, learning_rate=0.3, growth="depthwise", **dict(zip(names, settings.values(), strict=True)))
+    ours = plain(
+        n_estimators=12, learning_rate=0.3, growth="depthwise", **dict(zip(names, settings.values(), strict=True))
+    )
     assert_allclose(ours.fit(X, y).predict(X), theirs.predict(X), atol=2e-3)
 
 
@@ -99,14 +101,16 @@ def test_goss_stands_for_all_the_rows_and_beats_drawing_evenly():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(20_000, 3))
     y = (X**2).sum(axis=1) < 0.8
-    assert_allclose(plain(n_estimators=1, sampling="goss").fit(X, X[:, 0])._predictor.ensemble.leaf_weights.sum(), 2e4, 0.05)
+    assert_allclose(
+        plain(n_estimators=1, sampling="goss").fit(X, X[:, 0])._predictor.ensemble.leaf_weights.sum(), 2e4, 0.05
+    )
     goss, uniform = (plain_classifier(60, sampling=way, subsample=0.1).fit(X, y) for way in ("goss", "uniform"))
     assert goss.learning_curve_["train"][-1] < uniform.learning_curve_["train"][-1]
 
 
 def test_ordered_boosting_fits_noise_less():
     rng = np.random.default_rng(0)
-    X, y, X_test, y_test = *(rng.normal(size=shape) for shape in ((400, 10), 400, (4000, 10), 4000)),
+    X, y, X_test, y_test = (*(rng.normal(size=shape) for shape in ((400, 10), 400, (4000, 10), 4000)),)
     ordered, usual = (plain(n_estimators=100, max_depth=4, ordered=each).fit(X, y) for each in (True, False))
     assert ordered.learning_curve_["train"][-1] > 1.5 * usual.learning_curve_["train"][-1]
     assert ordered.score(X_test, y_test) > usual.score(X_test, y_test)
@@ -148,7 +152,9 @@ def test_a_monotonic_constraint_holds_under_every_loss(loss, seed, mode):
     if loss == "log_loss":
         predict = ky.GradientBoostingClassifier(**settings).fit(X, y > 0).decision_function
     elif loss == "lambdarank":
-        predict = ky.GradientBoostingRanker(**settings).fit(X, np.digitize(y, [0, 2]), groups=np.arange(400) % 30).predict
+        predict = (
+            ky.GradientBoostingRanker(**settings).fit(X, np.digitize(y, [0, 2]), groups=np.arange(400) % 30).predict
+        )
     else:
         own = {"loss": lambda y, raw: (np.tanh(raw - y), np.ones_like(y))} if loss == "own" else {"loss": loss}
         predict = ky.GradientBoostingRegressor(**own, quantile=0.8, **settings).fit(X, np.exp(y / 3)).predict

@@ -32,7 +32,11 @@ UNSEEN = {
     "CPS1988": ("AER", "wage", []),
     "College": ("ISLR", "Outstate", []),
 }
-BUNDLED = {"breast_cancer": datasets.load_breast_cancer, "digits": datasets.load_digits, "diabetes": datasets.load_diabetes}
+BUNDLED = {
+    "breast_cancer": datasets.load_breast_cancer,
+    "digits": datasets.load_digits,
+    "diabetes": datasets.load_diabetes,
+}
 
 
 def fit_keyaki(X, y, is_regression, threads):
@@ -120,4 +124,6 @@ def run(options):
     scores = options.data / "peer-scores.json"
     shared = {entry["name"]: partial(read_shared, options.data, entry) for entry in real_tables(options.data)}
     compare("The default on 15 real tables", shared, json.loads(scores.read_text()) if scores.exists() else {}, options)
-    compare("The default on unseen tables", {name: partial(read_unseen, name) for name in BUNDLED | UNSEEN}, {}, options)
+    compare(
+        "The default on unseen tables", {name: partial(read_unseen, name) for name in BUNDLED | UNSEEN}, {}, options
+    )

@@ -76,7 +76,9 @@ def summarize(derived_names: list[str], boosters: list[dict[str, Any]]) -> str:
     for booster in boosters:
         changed = [name for name, plain in Settings._field_defaults.items() if booster.get(name, plain) != plain]
         values = {name: booster[name] for name in changed if name != "random_state"}
-        settings = [f"{name}={value:.3g}" if type(value) is float else f"{name}={value!r}" for name, value in values.items()]
+        settings = [
+            f"{name}={value:.3g}" if type(value) is float else f"{name}={value!r}" for name, value in values.items()
+        ]
         heading = f"{booster['weight']:5.0%} {booster['name']}: {booster['n_estimators']} rounds"
         lines.append(", ".join([heading, *settings]))
     return "\n".join([*lines, f"Derived columns: {'; '.join(derived_names) or 'none'}"])
