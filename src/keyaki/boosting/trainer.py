@@ -10,6 +10,7 @@ import numpy as np
 from keyaki._native.draws import draw_for_rows
 from keyaki._native.team import for_each, thread_count
 from keyaki._progress import Report
+from keyaki._shards import combined, is_sharded
 from keyaki.boosting.booster import Booster
 from keyaki.boosting.columns import Columns
 from keyaki.boosting.job import Labels, calls_for_wide_units, make_job
@@ -39,8 +40,9 @@ class Trainer:
     ) -> None:
         """`labels` are those of the training table, then of any validation table."""
         self.columns, self.labels, self.objective, self.n_jobs = columns, labels, objective, n_jobs
-        self.n_earlier_rounds, self.n_rows = n_earlier_rounds, len(labels[0].target.values)
+        self.n_earlier_rounds, self.n_rows = n_earlier_rounds, combined(len(labels[0].target.values))
         self._is_wide = calls_for_wide_units(objective, labels[0].target)
+        self._may_bundle = not (self._is_wide or is_sharded())
         self._report, self._caller, self._is_abandoned = report, threading.get_ident(), False
 
     @cached_property
@@ -87,7 +89,7 @@ class Trainer:
         columns = self.columns
         n_threads = thread_count(self.n_jobs, 2**20) // self.n_side_by_side(n_recipes)
         n_members = thread_count(n_threads, self.objective.n_outputs * columns.work(recipe.derived) / _WORK_PER_MEMBER)
-        tables, constraints = columns.bin(recipe, folds[0], n_members, not self._is_wide)
+        tables, constraints = columns.bin(recipe, folds[0], n_members, self._may_bundle)
         job = make_job(
             tables,
             self.labels,
@@ -101,6 +103,6 @@ class Trainer:
         boosters = [Booster(job, folds[0])]
         for fold in folds[1:]:
             if columns.has_effects(recipe.derived):
-                tables, _ = columns.bin(recipe, fold, n_members, not self._is_wide)
+                tables, _ = columns.bin(recipe, fold, n_members, self._may_bundle)
             boosters.append(Booster(job._replace(tables=tables), fold))
         return boosters

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from keyaki._shards import combined
 from keyaki.boosting.blend import blend_weights, interleave, merge
 from keyaki.boosting.booster import Booster
 from keyaki.boosting.crosses import Cross, add_crosses, find_crosses
@@ -20,7 +21,7 @@ from keyaki.table.target import Target
 from keyaki.trees.ensemble import Ensemble
 
 _ROUNDS_WITHOUT_STOPPING = 100
-_MOST_ROUNDS = 2000
+MOST_ROUNDS = 2000
 _MOST_SEARCHED_ROUNDS, _MOST_DEFAULT_ROUNDS = 400, 1000
 _SHARES_OF_TIME = 0.15, 0.55  # by when scouting and searching must end
 
@@ -85,7 +86,7 @@ def _search(
 ) -> tuple[list[Part], dict[str, np.ndarray]]:
     """The boosters to grow on all rows, and the learning curve of the one that weighs most."""
     slows = plan.is_default and "learning_rate" not in plan.given
-    most_rounds = _MOST_SEARCHED_ROUNDS if slows else plan.n_rounds or _MOST_ROUNDS
+    most_rounds = _MOST_SEARCHED_ROUNDS if slows else plan.n_rounds or MOST_ROUNDS
     seconds_each = (deadline - time.monotonic()) / math.ceil(len(recipes) / trainer.n_side_by_side(len(recipes)))
 
     def search(recipe: Recipe) -> tuple[Finding, list[Target]]:
@@ -102,11 +103,14 @@ def _search(
 
     findings, (targets, *_) = zip(*trainer.each(recipes, search), strict=True)
     weights = blend_weights(trainer.objective, targets, findings) if len(recipes) > 1 else np.ones(1)
-    learned_share = max(np.mean([1.0 if fold is None else np.mean(fold == DRAWN) for fold in folds]).item(), 0.7)
+    learned_share = max(
+        np.mean([1.0 if fold is None else combined(np.sum(fold == DRAWN)) / trainer.n_rows for fold in folds]).item(),
+        0.7,
+    )
     parts = []
     for recipe, finding, weight in zip(recipes, findings, weights.tolist(), strict=True):
         n_rounds = finding.most_rounds_as_good(trainer.objective.link) if plan.is_default else finding.n_rounds
-        n_rounds = min(round(n_rounds / learned_share), plan.n_rounds or _MOST_ROUNDS)  # more rows bear more rounds
+        n_rounds = min(round(n_rounds / learned_share), plan.n_rounds or MOST_ROUNDS)  # more rows bear more rounds
         parts += [Part(recipe, n_rounds, weight)] if weight else []
     has_time = not any(finding.is_cut_short for finding in findings)
     return slow_down(parts, trainer) if slows and has_time else parts, findings[weights.argmax()].curve
@@ -139,7 +143,7 @@ def _grow_until_stale(trainer: Trainer, recipe: Recipe, fold: Fold, plan: Plan, 
     (booster,) = trainer.start(recipe, [fold])
     finding = run_until_stale(
         [booster],
-        plan.n_rounds or (_MOST_ROUNDS if "learning_rate" in plan.given else _MOST_DEFAULT_ROUNDS),
+        plan.n_rounds or (MOST_ROUNDS if "learning_rate" in plan.given else _MOST_DEFAULT_ROUNDS),
         plan.metric,
         Clock(deadline),
         lambda n_done: trainer.report("growing trees", n_done, None),
