@@ -40,7 +40,7 @@ def measure(fit, data, n_workers):
     traffic, resume = [], fitting._resume
 
     def counting(client, shards, turn, answer):
-        replies = list(resume(client, shards, turn, answer))
+        replies = resume(client, shards, turn, answer)
         traffic.append(len(answer) + len(replies[0]))
         return replies
 

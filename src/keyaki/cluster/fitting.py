@@ -1,5 +1,6 @@
 """The client's side of a fit: start the shards, combine what they exchange, and start again if a worker is lost."""
 
+import asyncio
 import contextlib
 import functools
 import pickle
@@ -144,14 +145,16 @@ def _converse(client: Client, shards: Sequence[Any], steps: list[Any]) -> Any:
         shards, turn = shards[:1] if first.is_last else shards, turn + 1
 
 
-def _resume(client: Client, shards: Sequence[Any], turn: int, answer: bytes) -> Iterator[bytes]:
+def _resume(client: Client, shards: Sequence[Any], turn: int, answer: bytes) -> list[bytes]:
+    async def call_all() -> list[bytes]:
+        calls = asyncio.gather(*(shard.resume(turn, answer) for shard in shards))
+        calls.add_done_callback(lambda done: done.exception())  # or else asyncio reports one that comes too late
+        while not (await asyncio.wait([calls], timeout=_SECONDS_BETWEEN_CHECKS))[0]:
+            if {shard._address for shard in shards} - set(await client.nthreads()):
+                raise ConnectionError("A worker has gone.")
+        return calls.result()
+
     try:
-        for shard, call in [(shard, shard.resume(turn, answer)) for shard in shards]:
-            while not call.done():
-                with contextlib.suppress(TimeoutError):
-                    call.result(_SECONDS_BETWEEN_CHECKS)
-                if not call.done() and shard._address not in client.nthreads():
-                    raise _WorkerLost
-            yield call.result()
+        return client.sync(call_all)
     except (OSError, RuntimeError) as error:
         raise _WorkerLost from error
