@@ -92,6 +92,52 @@ def test_early_stopping(client):
     assert_same_model(model, clone(model).fit(X, y, X_val=new, y_val=truth))
 
 
+def assert_same_linear_model(model, X, y, weight=None):
+    expected = clone(model).fit(X, y, weight)
+    model.fit(spread(X, [0, 7, 7, len(X) // 2]), spread(y, [100]), weight)
+    assert_array_equal(model.terms_, expected.terms_)
+    scores = "decision_function" if hasattr(model, "classes_") else "predict"
+    assert_allclose(getattr(model, scores)(X), getattr(expected, scores)(X), atol=1e-5)
+    return model.summary(), expected.summary()
+
+
+@pytest.mark.parametrize(
+    ("model", "n_classes"),
+    [
+        (ky.LinearRegression(), 0),
+        (ky.Ridge(fit_intercept=False), 0),
+        (ky.ElasticNet(0.002, positive=True), 0),
+        (ky.LogisticRegression(0), 2),
+        (ky.LogisticRegression(class_weight="balanced"), 3),
+        (ky.LogisticRegression(l1_ratio=1), 2),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_a_linear_model_is_that_of_one_machine(client, model, n_classes, is_weighted):
+    (X, y), rng = mixed_frame(3000), np.random.default_rng(0)
+    X.loc[:999, "size"], X.loc[2000:, "colour"] = np.nan, "late"
+    X = X.drop(columns="shop") if model.alpha == 0 else X
+    y = np.digitize(y + rng.logistic(size=3000), [1, 2][: n_classes - 1]) if n_classes else y
+    weight = rng.uniform(size=3000) * (np.arange(3000) >= 1100) if is_weighted else None
+    ours, theirs = assert_same_linear_model(model.set_params(tol=1e-8), X, y, weight)
+    assert ours.statistics == pytest.approx(theirs.statistics)
+    assert_allclose(ours.columns.get("std_error", 0), theirs.columns.get("std_error", 0), rtol=1e-5)
+
+
+@pytest.mark.parametrize("table", ["long", "many levels", "near collinear"])
+def test_each_linear_solver_pools_its_sums(client, table):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(30_000, 12))).add_prefix("x")
+    y = X.x0 + rng.logistic(size=len(X))
+    if table == "many levels":
+        X = X[["x0"]].assign(shop=pd.Categorical(rng.integers(6000, size=len(X))))
+    if table == "near collinear":
+        X["x1"] = X.x0 + 1e-6 * X.x1
+    for model in ky.LinearRegression(), ky.Lasso(3e-4), ky.LogisticRegression():
+        assert_same_linear_model(model.set_params(tol=1e-8), X, y > 0)
+
+
 def test_a_forest_learns_from_a_table_that_is_sorted_by_class(client):
     X = np.random.default_rng(0).normal(size=(3000, 3))
     X = X[X[:, 0].argsort()]

@@ -36,12 +36,12 @@ def conjugate_gradients(
     """The terms' coefficients alone. Stops when under tol² of the objective is left to gain."""
     design, target, weight = squares.design, squares.target, squares.weight
     inverse: float | np.ndarray = 1.0  # any other would not find the shortest of a wide table's solutions
-    if l2 or design.n_rows > design.n_terms:
-        inverse = inverse_diagonal(columns.squares, l2, design.n_rows)
+    if l2 or design.n_all_rows > design.n_terms:
+        inverse = inverse_diagonal(columns.squares, l2, design.n_all_rows)
     w, search = start.copy(), np.zeros((1, design.n_terms + 1))
     errors = squares.centred(target - squares.scores(w)) if w.any() else target
     residual = design.transposed((weight * errors)[None])[0, :-1] - l2 * w
-    objective, least = weight @ errors**2 + l2 * (w @ w), 1e-24 * (weight @ target**2)
+    objective, least = squares.total(errors**2) + l2 * (w @ w), 1e-24 * squares.total(target**2)
     direction, gains = search[0, :-1], []
     direction += residual * inverse
     size = residual @ direction

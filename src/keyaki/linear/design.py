@@ -2,6 +2,7 @@
 
 Coefficients are (n_outputs, n_terms + 1), with the intercept last, and scores are (n_outputs, n_rows).
 Rows are divided by the size of the job alone, so sums are the same on any number of threads.
+On a cluster, a design holds one shard's rows, but its sums and its costs are those of all the shards.
 """
 
 import operator
@@ -15,6 +16,7 @@ from scipy import sparse
 
 from keyaki._native.memory import aligned_zeros, round_up
 from keyaki._native.team import for_each, thread_count
+from keyaki._shards import combined, is_sharded
 from keyaki.linear import products
 from keyaki.linear.gram import PANEL, Sample, add_gram, mirror
 from keyaki.linear.many_outputs import multiply_columns, multiply_columns_transposed, transpose
@@ -26,18 +28,18 @@ MOST_GRAM_TERMS = 5000  # 200 MB for each square matrix
 
 # Costs are rough counts of processor cycles. They only steer the choice of method.
 CYCLES_PER_CALL = 50_000
-_CYCLES_PER_SHARD = 600_000
+_CYCLES_PER_RANGE = 600_000
 _MOST_CYCLES_AT_ONCE = 10**9  # Ctrl-C waits for these
-_MOST_SHARDS = 32
+_MOST_RANGES = 32
 _MOST_BYTES_OF_SUMS = 2**28
 _NOTHING, _ALL_ROWS = read_only(np.empty(0)), np.empty(0, np.int64)
 
 
-def in_shards(n_rows: int, cycles: float, n_jobs: int | None, task: Callable[[int, int], Any], size: int = 0) -> list:
+def in_ranges(n_rows: int, cycles: float, n_jobs: int | None, task: Callable[[int, int], Any], size: int = 0) -> list:
     """The results, each of `size` numbers, of `task(start, stop)` on ranges that cover the rows and begin at 16s."""
-    if cycles < 2 * _CYCLES_PER_SHARD:
+    if cycles < 2 * _CYCLES_PER_RANGE or not n_rows:
         return [task(0, n_rows)]
-    worthwhile = min(cycles / (_CYCLES_PER_SHARD + 30 * size), _MOST_SHARDS, _MOST_BYTES_OF_SUMS / (8 * size + 1))
+    worthwhile = min(cycles / (_CYCLES_PER_RANGE + 30 * size), _MOST_RANGES, _MOST_BYTES_OF_SUMS / (8 * size + 1))
     if worthwhile < 2:
         return [task(0, n_rows)]
     step = round_up(-(-n_rows // 2 ** int(np.log2(worthwhile))), 16)
@@ -61,6 +63,10 @@ class Design:
     has_intercept: bool  # if not, the last column is of zeros
     n_jobs: int | None = None
 
+    def __post_init__(self) -> None:
+        if is_sharded():  # shards can meet only from the thread that the fit began in
+            _ = self.n_all_rows, self.pass_cycles, self.gram_cycles
+
     @classmethod
     def of(cls, matrix: Matrix, mean: np.ndarray | None, has_intercept: bool, n_jobs: int | None = None) -> Self:
         """Centred on `mean`, if that is given, in every column where it fills no zeros."""
@@ -69,7 +75,9 @@ class Design:
         if mean is not None and not isinstance(values, np.ndarray):
             in_first_row = values.indices[: values.indptr[1]]
             might_be_full = np.abs(mean[in_first_row]) > 0.5 * np.abs(values.data[: values.indptr[1]])
-            is_full = might_be_full.any() and np.bincount(values.indices, minlength=len(mean)) == n_rows
+            is_full = (
+                combined(might_be_full.any()) and combined(n_rows - np.bincount(values.indices, None, len(mean))) == 0
+            )
             centre = np.where(is_full, mean, 0.0)
             if centre.any():
                 data = values.data - centre[values.indices]
@@ -83,6 +91,10 @@ class Design:
     @cached_property
     def n_rows(self) -> int:
         return self.values.shape[0]
+
+    @cached_property
+    def n_all_rows(self) -> int:
+        return combined(self.n_rows)
 
     @cached_property
     def n_terms(self) -> int:
@@ -100,14 +112,16 @@ class Design:
     @cached_property
     def pass_cycles(self) -> float:
         """The cost of one product with a vector."""
-        return self.values.size * (0.6 if self.is_dense else 3.0) + 12.0 * self.n_rows
+        return combined(self.values.size * (0.6 if self.is_dense else 3.0) + 12.0 * self.n_rows)
 
     @cached_property
     def gram_cycles(self) -> float:
         """The cost of one row's share of the Gram matrix."""
         if self.is_dense:
             return (self.n_terms + PANEL) ** 2 / 40 + self.n_terms / 2
-        return float(np.mean((np.diff(self.rows.starts) + 6.0) ** 2)) * (1 + self.n_terms / 500)
+        return (
+            combined(float(np.sum((np.diff(self.rows.starts) + 6.0) ** 2))) / self.n_all_rows * (1 + self.n_terms / 500)
+        )
 
     def take_rows(self, rows: Any) -> Self:
         values = self.values[rows]
@@ -119,7 +133,7 @@ class Design:
             return self
         if self.is_dense:
             values = np.empty((self.n_rows, len(terms)), self.values.dtype)
-            in_shards(self.n_rows, 8 * values.size, self.n_jobs, partial(take_columns, self.rows, terms, values))
+            in_ranges(self.n_rows, 8 * values.size, self.n_jobs, partial(take_columns, self.rows, terms, values))
         else:
             values = self._take_sparse_terms(terms)
         return replace(self, values=values, centre=self.centre[terms], scale=self.scale[terms])
@@ -163,7 +177,8 @@ class Design:
             fill(start, stop, out := self._zeros(shape))
             return out
 
-        return add_up(in_shards(self.n_rows, self.pass_cycles * n_passes, self.n_jobs, task, shape[0] * shape[1]))
+        parts = in_ranges(self.n_rows, self.pass_cycles * n_passes, self.n_jobs, task, shape[0] * shape[1])
+        return combined(add_up(parts))
 
     def sum_over_rows(self, fill: Callable[[int, int, np.ndarray], Any], n_outputs: int, n_passes: float) -> np.ndarray:
         """`fill(start, stop, out)` adds multiples of a range of `rows` to padded vectors. Returns those of Z's rows."""
@@ -178,7 +193,7 @@ class Design:
         if not self._goes_by_column(k):
             scores = np.empty((k, self.n_rows))
             multiply = partial(products.multiply, self.rows, self.padded(coefs), scores)
-            in_shards(self.n_rows, self.cycles_per_product(k), self.n_jobs, multiply)
+            in_ranges(self.n_rows, self.cycles_per_product(k), self.n_jobs, multiply)
             return scores
         vectors = self._zeros((self.n_terms + 1, round_up(k, WIDTH)))
         transpose(coefs * self.factors, vectors)
@@ -190,7 +205,7 @@ class Design:
             if not by_row:
                 transpose(part, scores[:, start:stop])
 
-        in_shards(self.n_rows, self.cycles_per_product(k), self.n_jobs, task)
+        in_ranges(self.n_rows, self.cycles_per_product(k), self.n_jobs, task)
         return scores.T[:k] if by_row else scores
 
     def transposed(self, amounts: np.ndarray) -> np.ndarray:
@@ -234,8 +249,8 @@ class Design:
                 add_gram(self.rows, sample, first, min(first + step, stop), lower)
             return lower
 
-        lower = add_up(in_shards(n_rows, n_rows * self.gram_cycles, self.n_jobs, task, side**2))
+        lower = add_up(in_ranges(n_rows, n_rows * self.gram_cycles, self.n_jobs, task, side**2))
         factors = self.factors if target is None else np.concatenate([self.factors, [1.0]])
         out = np.empty((len(factors), len(factors)))
         mirror(lower, factors, out)
-        return out
+        return combined(out)

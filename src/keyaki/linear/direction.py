@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from keyaki._native.compile import kernel
+from keyaki._shards import combined
 from keyaki.linear.cholesky import cholesky_cycles, regular_cholesky
 from keyaki.linear.conjugate import inverse_diagonal
 from keyaki.linear.design import CYCLES_PER_CALL, MOST_GRAM_TERMS, Design
@@ -75,7 +76,7 @@ class DirectionFinder:
         """Solve H d = -gradient until the error is at most `accuracy`, or more steps are not worth their cost."""
         design, loss = self._design, self._loss
         curved = np.flatnonzero(loss.curvature[0]) if loss.has_flat_rows else None
-        n_curved = design.n_rows if curved is None else len(curved)
+        n_curved = design.n_all_rows if curved is None else len(curved)
         budget = self._credit + (2 if self._n_outputs == 1 else 6) * self._product_cycles
         if self._cycles(n_curved, coupled=True) <= budget:
             self._credit, self._solve = 0.0, self._factorise(curved, None, coupled=True)
@@ -94,7 +95,7 @@ class DirectionFinder:
 
     def sampled_inverse(self, n_products: float) -> Callable[[np.ndarray], np.ndarray]:
         """Of the Hessian of a sample of the rows that costs about as much as so many products, or of the least one."""
-        n_rows, n_drawn = self._design.n_rows, _FEWEST_ROWS_PER_TERM * len(self._l2)
+        n_rows, n_drawn = self._design.n_all_rows, _FEWEST_ROWS_PER_TERM * len(self._l2)
         least = self._cycles(0, coupled=True)
         while n_drawn < n_rows and self._cycles(2 * n_drawn, True) - least <= n_products * self._product_cycles:
             n_drawn *= 2
@@ -107,7 +108,7 @@ class DirectionFinder:
             return np.inf
         gram = n_rows * self._design.gram_cycles + CYCLES_PER_CALL
         if coupled and k > 1:
-            return k * (k - 1) / 2 * (gram + 4 * self._design.n_rows) + cholesky_cycles(k * side)
+            return k * (k - 1) / 2 * (gram + 4 * self._design.n_all_rows) + cholesky_cycles(k * side)
         return k * (gram + cholesky_cycles(side))
 
     def _factorise(
@@ -143,10 +144,11 @@ class DirectionFinder:
     def _diagonal(self) -> Callable[[np.ndarray], np.ndarray]:
         loss = self._loss
         weight = loss.curvature[0] if loss.coupling is None else (loss.curvature * (1 - loss.coupling)).mean(axis=0)
+        amount = combined(weight.sum())
         # A dense column's mean square hardly changes from step to step.
         if self._mean_squares is None or not self._mean_squares.any() or not self._design.is_dense:
-            self._mean_squares = self._design.squares(weight) / (weight.sum() or 1.0)
-        inverse = inverse_diagonal(self._mean_squares * weight.sum(), self._l2[0], self._design.n_rows)
+            self._mean_squares = self._design.squares(weight) / (amount or 1.0)
+        inverse = inverse_diagonal(self._mean_squares * amount, self._l2[0], self._design.n_all_rows)
         return lambda residual: self._level(residual * inverse)
 
     def _level(self, step: np.ndarray) -> np.ndarray:

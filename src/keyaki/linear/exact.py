@@ -10,14 +10,15 @@ errors count as collinear.
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
 from scipy import sparse
 
+from keyaki._shards import combined
 from keyaki.linear.cholesky import Cholesky
-from keyaki.linear.design import Design, add_up, in_shards
+from keyaki.linear.design import Design, add_up, in_ranges
 
 _NEEDS_REFINING, _NEEDS_ROWS = 1e-3, 1e-9  # least eigenvalues of a Gram matrix with a unit diagonal
 _LEAST_NOISE, _MOST_NOISE = 5e-11, 1e-2  # of a column, relative to its spread
@@ -31,18 +32,24 @@ class Squares:
 
     def __init__(self, design: Design, target: np.ndarray, weight: np.ndarray | None) -> None:
         self.design, self.given_weight, self.target, self.mean = design, weight, target, 0.0
+        self.amount = design.n_all_rows if weight is None else combined(weight.sum())
         if design.has_intercept:
-            self.target = target - target[0]  # so that a constant is met exactly
-            offset = self.target.sum() / len(target) if weight is None else weight @ self.target / weight.sum()
+            origin = combined(target[:1].tolist())[0]  # so that a constant is met exactly
+            self.target = target - origin
+            offset = self.total(self.target) / self.amount
             self.target -= offset
-            self.mean = target[0] + offset
+            self.mean = origin + offset
 
     @cached_property
     def weight(self) -> np.ndarray:
         return np.ones(len(self.target)) if self.given_weight is None else self.given_weight
 
+    def total(self, values: np.ndarray) -> Any:
+        """The weighted sum over the rows."""
+        return combined(values.sum(axis=0) if self.given_weight is None else self.given_weight @ values)
+
     def centred(self, values: np.ndarray) -> np.ndarray:
-        return values - self.weight @ values / self.weight.sum() if self.design.has_intercept else values
+        return values - self.total(values) / self.amount if self.design.has_intercept else values
 
     def scores(self, w: np.ndarray) -> np.ndarray:
         """Without an intercept."""
@@ -114,8 +121,9 @@ class Tall:
         some = design.values[:: max(1, design.n_rows // 64)]
         some = some if design.is_dense else some.toarray() + design.centre
         with np.errstate(over="ignore"):
-            is_single = (some.astype(np.float32) == some).all(axis=0) & (some % 0.125 != 0).any(axis=0)
-        offsets = (design.centre / design.scale) ** 2 * self._squares.weight.sum()
+            is_single = ~combined((some.astype(np.float32) != some).any(axis=0))
+        is_single &= combined((some % 0.125 != 0).any(axis=0))
+        offsets = (design.centre / design.scale) ** 2 * self._squares.amount
         size = np.sqrt(self.gram.diagonal()[:-2] + offsets) * (self.covariance.diagonal() > 0)
         return np.clip(np.where(is_single, 2.0**-24, 2.0**-53) * size / self._roots, _LEAST_NOISE, _MOST_NOISE)
 
@@ -127,7 +135,7 @@ class Tall:
         is_kept = eigenvalues > np.maximum(noise**2, _NEEDS_ROWS)
         # One random mixture shows whether the rest all vanish on the rows, or only seem to in the Gram matrix.
         mixture = vectors[:, ~is_kept] @ (np.random.default_rng(0).uniform(1, 2, np.sum(~is_kept)) / noise[~is_kept])
-        is_from_rows = squares.weight @ squares.centred(squares.scores(mixture / roots)) ** 2 > 4 * np.sum(~is_kept)
+        is_from_rows = squares.total(squares.centred(squares.scores(mixture / roots)) ** 2) > 4 * np.sum(~is_kept)
         if is_from_rows:
             triangle = self._triangle()
             left, lengths, right = np.linalg.svd(triangle[:-1, :-1] * (self.covariance.diagonal() > 0) / roots)
@@ -156,7 +164,7 @@ class Tall:
                 triangle = np.linalg.qr(np.vstack([triangle, block]), "r")
             return triangle
 
-        triangles = in_shards(design.n_rows, design.n_rows * side**2 / 2, design.n_jobs, task, side**3)
+        triangles = combined(in_ranges(design.n_rows, design.n_rows * side**2 / 2, design.n_jobs, task, side**3))
         return triangles[0] if len(triangles) == 1 else np.linalg.qr(np.vstack(triangles), "r")
 
 
@@ -167,7 +175,7 @@ class Wide:
         self._squares, self._roots, design = squares, np.sqrt(squares.weight), squares.design
         if design.is_dense:
             cycles, size = design.n_terms * design.n_rows**2 / 30, design.n_rows**2
-            gram = add_up(in_shards(design.n_terms, cycles, design.n_jobs, self._products, size))
+            gram = add_up(in_ranges(design.n_terms, cycles, design.n_jobs, self._products, size))
         else:
             scaled = design.values.astype(np.float64) @ sparse.diags_array(design.factors[:-1])
             gram = (scaled @ scaled.T).toarray()

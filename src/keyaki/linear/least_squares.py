@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
+from keyaki._shards import is_sharded
 from keyaki.linear.cholesky import cholesky_cycles
 from keyaki.linear.conjugate import Columns, conjugate_gradients
 from keyaki.linear.descent import Coordinates, descend_on_matrix
@@ -44,8 +45,8 @@ class LeastSquares:
 
     @cached_property
     def _direct_cycles(self) -> float:
-        n_rows, n_terms = self.design.n_rows, self.design.n_terms
-        if min(n_rows, n_terms) > MOST_GRAM_TERMS:
+        n_rows, n_terms = self.design.n_all_rows, self.design.n_terms
+        if (n_terms if is_sharded() else min(n_rows, n_terms)) > MOST_GRAM_TERMS:
             return np.inf
         if self._is_tall:
             return n_rows * self.design.gram_cycles + cholesky_cycles(n_terms)
@@ -53,7 +54,9 @@ class LeastSquares:
 
     @property
     def _is_tall(self) -> bool:
-        return self.design.n_terms <= min(max(self.design.n_rows, 100), MOST_GRAM_TERMS)
+        """Whether to use the terms' Gram matrix. The rows' needs them all in one place."""
+        n_terms = self.design.n_terms
+        return n_terms <= MOST_GRAM_TERMS and (n_terms <= max(self.design.n_rows, 100) or is_sharded())
 
     def _factorise(self) -> Tall | Wide:
         if self._direct is None:
@@ -100,10 +103,10 @@ class LeastSquares:
 
     @cached_property
     def _columns(self) -> Columns:
-        design, weight = self.design, self._squares.weight
-        means = design.transposed(weight[None])[0, :-1] / weight.sum() if self._means is None else self._means
+        design, weight, amount = self.design, self._squares.weight, self._squares.amount
+        means = design.transposed(weight[None])[0, :-1] / amount if self._means is None else self._means
         means = means * design.has_intercept
-        return Columns(means, np.maximum(self._spread[:-1] - means**2, 0.1 * self._spread[:-1]) * weight.sum())
+        return Columns(means, np.maximum(self._spread[:-1] - means**2, 0.1 * self._spread[:-1]) * amount)
 
     def _with_intercept(self, w: np.ndarray) -> np.ndarray:
         means = self._direct.means[:-2] if isinstance(self._direct, Tall) else self._columns.means
@@ -118,7 +121,7 @@ class LeastSquares:
             if tall.total - explained > 1e-5 * magnitude:  # else the subtraction loses too many digits
                 return (tall.total - explained) / 2, tall.total / 2
         loss = move_to(self.design, self._loss, solution.coefs) if solution.loss is None else solution.loss
-        return loss, squares.weight @ squares.target**2 / 2
+        return loss, squares.total(squares.target**2) / 2
 
     def information(self, coefs: np.ndarray) -> np.ndarray | None:
         """The loss's Hessian, if it is at hand."""

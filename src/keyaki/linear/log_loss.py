@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from keyaki._shards import combined
 from keyaki.linear.design import MOST_GRAM_TERMS, Design
 from keyaki.linear.newton import newton
 from keyaki.linear.objective import Penalty, SharedLoss, Solution, hessian, move_to
@@ -36,7 +37,7 @@ class LogLoss:
 
     @cached_property
     def _amounts(self) -> np.ndarray:
-        return np.bincount(self._target.values, self._target.weight)
+        return combined(np.bincount(self._target.values, self._target.weight, self._target.n_classes))
 
     def start(self) -> np.ndarray:
         coefs = np.zeros((self.n_outputs, self.design.n_terms + 1))
@@ -81,7 +82,7 @@ class LogLoss:
         if self.design.is_dense:
             return False
         members = sparse.csr_array((np.ones(len(labels)), (labels, np.arange(len(labels)))), (n_classes, len(labels)))
-        above, below = ((members @ side).toarray() for side in (values > 0, values < 0))
+        above, below = (combined((members @ side).toarray()) for side in (values > 0, values < 0))
         for own, rest in (above, below), (below, above):
             harmed = own + rest.sum(axis=0) - rest
             if ((harmed == 0) & (own + rest).any(axis=0)).any():
@@ -94,7 +95,7 @@ class LogLoss:
         design = self.design
         if design.pass_cycles * self.n_outputs < _FEWEST_CYCLES_TO_SAMPLE or not design.is_dense:
             return False
-        counts = np.bincount(self._target.values[::_STRIDE], minlength=self._target.n_classes)
+        counts = combined(np.bincount(self._target.values[::_STRIDE], minlength=self._target.n_classes))
         has_rows = bool(counts.min() >= _FEWEST_ROWS_PER_TERM * design.n_terms)
         return has_rows and self.n_outputs * design.n_terms < MOST_GRAM_TERMS
 
@@ -110,7 +111,9 @@ class LogLoss:
         design, (labels, weight, n_classes), some = self.design, self._target, slice(None, None, _STRIDE)
         target = Target(labels[some], None if weight is None else weight[some], n_classes)
         sample = LogLoss(design.take_rows(some), target, self._spread, self._is_multinomial)
-        least_l2 = 0.1 * self._amounts.sum() / design.n_rows * self._spread[:-1].min()  # the sample may be separable
+        least_l2 = (
+            0.1 * self._amounts.sum() / design.n_all_rows * self._spread[:-1].min()
+        )  # the sample may be separable
         weaker = Penalty(penalty.l1 / _STRIDE, max(penalty.l2 / _STRIDE, least_l2) or 1e-6)
         return sample.solve(weaker, None, 0.03, 20).coefs
 

@@ -7,6 +7,7 @@ from scipy.special import log_softmax
 
 from keyaki._native.memory import round_up
 from keyaki._parameters import Allowed
+from keyaki._shards import combined
 from keyaki.linear.log_loss import LogLoss
 from keyaki.linear.model import COMMON_REFERENCE, COMMON_RULES, NEVER, LinearClassifier, Training
 from keyaki.linear.objective import Penalty, SharedLoss, Solution
@@ -58,7 +59,7 @@ class _Logistic(LinearClassifier, Penalized):
 
     def _problem(self, training: Training) -> Problem:
         labels, _, n_classes = training.target
-        if (is_present := np.bincount(labels, minlength=n_classes) > 0).all():
+        if (is_present := combined(np.bincount(labels, minlength=n_classes)) > 0).all():
             return LogLoss(training.design, training.target, training.spread, n_classes > 2)
         return _AmongPresentClasses(training, is_present)
 

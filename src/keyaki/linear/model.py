@@ -8,6 +8,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 
 from keyaki._parameters import N_JOBS, Allowed
+from keyaki._shards import combined
 from keyaki.base import Estimator
 from keyaki.linear.design import Design
 from keyaki.linear.objective import Solution
@@ -91,7 +92,7 @@ class LinearModel(Estimator):
             matrix, terms.mean if self.fit_intercept and centres else None, self.fit_intercept, self.n_jobs
         )
         training = Training(terms, design, weighted, classes, slice(None), target.weight)
-        if weighted.weight is None or weighted.weight.all():
+        if weighted.weight is None or not combined(not weighted.weight.all()):
             return training
         return training.take_rows(np.flatnonzero(weighted.weight))
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from keyaki._shards import combined
 from keyaki.linear.design import Design
 from keyaki.linear.direction import Direction, DirectionFinder
 from keyaki.linear.objective import Loss, Penalty, Solution, move_to
@@ -50,7 +51,7 @@ def _runs_away(loss: Loss, penalty: Penalty, direction: Direction, decrement: fl
     change, n_rows = direction.scores, loss.scores.shape[1]
     if loss.coupling is not None:
         change = change - (loss.coupling[:, :n_rows] * change).sum(axis=0)
-    return np.sum(loss.curvature[:, :n_rows] * change**2, where=np.abs(change) > 0.3) > 0.1 * decrement
+    return combined(np.sum(loss.curvature[:, :n_rows] * change**2, where=np.abs(change) > 0.3)) > 0.1 * decrement
 
 
 def _search_line(

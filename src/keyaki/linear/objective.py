@@ -10,7 +10,8 @@ from keyaki._native.compile import inner, kernel
 from keyaki._native.memory import round_up
 from keyaki._native.partial import load_first
 from keyaki._native.vector import full, load, store, total, where
-from keyaki.linear.design import Design, in_shards
+from keyaki._shards import combined
+from keyaki.linear.design import Design, in_ranges
 from keyaki.linear.products import add_four, dot_four, four_from
 from keyaki.linear.rows import Rows
 from keyaki.losses import LANES, MULTICLASS_LOG, SQUARED_ERROR, differentiate
@@ -161,7 +162,7 @@ class SharedLoss:
             values.append(_evaluate_rows(self.kind, labels, model, (start, stop), self._scratch(), out))
 
         gradient = design.sum_over_rows(fill, len(coefs), 2 * len(coefs))
-        return math.fsum(values), gradient
+        return combined(math.fsum(values)), gradient
 
     def _scratch(self) -> tuple[np.ndarray, np.ndarray]:
         scratch = np.empty((3, len(self.scores), LANES))
@@ -173,7 +174,7 @@ class SharedLoss:
         def task(start: int, stop: int) -> tuple[float, float]:
             return _evaluate(self.kind, labels, line, (start, stop), self._scratch(), self._derivatives)
 
-        return sum_pairs(in_shards(self.n_rows, change.size * _CYCLES_PER_SCORE, self._n_jobs, task))
+        return sum_pairs(combined(in_ranges(self.n_rows, change.size * _CYCLES_PER_SCORE, self._n_jobs, task)))
 
 
 def sum_pairs(pairs: list[tuple[float, float]]) -> tuple[float, float]:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -11,6 +11,7 @@ from sklearn.model_selection import check_cv
 from keyaki._native.blas import one_blas_thread
 from keyaki._parameters import Allowed, draw_seed
 from keyaki._progress import watcher
+from keyaki._shards import combined
 from keyaki.linear.inference import Evidence, Statistics
 from keyaki.linear.model import LinearModel, Training, in_user_units
 from keyaki.linear.objective import Penalty, Solution
@@ -50,6 +51,7 @@ class Penalized(LinearModel):
     tol: float
     max_iter: int
     _evidence: Evidence | Statistics
+    _shards_hold: ClassVar[str | None] = "runs of rows"
     _averages_loss = False  # whether `alpha` is set against the mean of the losses, or their sum
 
     def _problem(self, training: Training) -> Problem:
@@ -60,7 +62,9 @@ class Penalized(LinearModel):
 
     def _loss_scale(self, training: Training) -> float:
         weight = training.target.weight
-        return (training.design.n_rows if weight is None else weight.sum()) if self._averages_loss else 1.0
+        return (
+            (training.design.n_all_rows if weight is None else combined(weight.sum())) if self._averages_loss else 1.0
+        )
 
     def _penalty(self, training: Training, alpha: float, l1_ratio: float) -> Penalty:
         strength = float(alpha) * self._loss_scale(training)
@@ -87,7 +91,7 @@ class Penalized(LinearModel):
         is_free = not any(penalty) and not solution.separable
         information = problem.information(solution.coefs) if is_free else None
         self._adopt_solution(training, solution)
-        fit = design.n_rows, float(loss), float(null_loss), solution.separable, is_free
+        fit = design.n_all_rows, float(loss), float(null_loss), solution.separable, is_free
         self._evidence = Evidence(*fit, information, design.centre, design.scale, design.has_intercept)
 
     def _statistics(self) -> Statistics:
@@ -173,6 +177,7 @@ class CrossValidated(Penalized):
     alphas: Any
     cv: Any
     random_state: Any
+    _shards_hold = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """Choose the penalty and learn from a table and its target. `groups` is for a `cv` that needs it."""

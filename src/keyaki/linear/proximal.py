@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import sparse
 
+from keyaki._shards import combined, is_sharded, refuse_on_shards
 from keyaki.linear.cholesky import cholesky_cycles
 from keyaki.linear.descent import Coordinates, descend_on_columns, descend_on_matrix
 from keyaki.linear.design import CYCLES_PER_CALL, MOST_GRAM_TERMS, Design
@@ -58,7 +59,7 @@ class Proximal:
                 gradient -= gradient.mean(axis=0)
             gradient = gradient.ravel()
             objective = value + coordinates.penalty(w)
-            stiffness = loss.curvature.sum() / len(start) or 1.0
+            stiffness = combined(loss.curvature.sum()) / len(start) or 1.0
             gains = _violations(coordinates, w, gradient) ** 2 * self._inverse_spread / stiffness
             gain, enough = gains.sum(), (tol / 10) ** 2 * objective + least
             if gain <= enough and (size**2 <= tol or not gain):
@@ -88,12 +89,12 @@ class Proximal:
     def _choose(self, w: np.ndarray, gains: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         """The coefficients that are not zero, the intercepts, and the most promising of the rest."""
         design, is_chosen = self._design, w != 0
-        if design.is_dense and design.n_terms <= min(2 * _FEWEST_NEWCOMERS, design.n_rows):
+        if design.is_dense and design.n_terms <= min(2 * _FEWEST_NEWCOMERS, design.n_all_rows):
             is_chosen[:] = True
         is_chosen[shape[1] - 1 :: shape[1]] = True
         newcomers = np.flatnonzero((gains > 0) & ~is_chosen)
         # The Gram matrix of so many terms costs about as much as the pass that found them.
-        affordable = min(int(6 * design.n_terms**0.5), design.n_rows // 2) if design.is_dense else 0
+        affordable = min(int(6 * design.n_terms**0.5), design.n_all_rows // 2) if design.is_dense else 0
         room = max(int(is_chosen.sum()), _FEWEST_NEWCOMERS, affordable) * (1 if design.is_dense else 16)
         if len(newcomers) > room:
             newcomers = newcomers[np.argpartition(gains[newcomers], -room)[-room:]]
@@ -134,7 +135,10 @@ class Proximal:
     def _prefers_matrix(self, n_chosen: int) -> bool:
         part, n_outputs = self._part, len(self._loss.scores)
         if n_outputs * (part.n_terms + 1) > MOST_GRAM_TERMS:
+            refuse_on_shards({f"an L1 penalty or signs to keep on over {MOST_GRAM_TERMS:,} coefficients at once": True})
             return False
+        if is_sharded():  # a sweep over the columns would need the shards to meet for each
+            return True
         n_grams = max(1, n_outputs * (n_outputs - 1) // 2)
         cycles = n_grams * (part.n_rows * part.gram_cycles + CYCLES_PER_CALL) + 3 * cholesky_cycles(n_chosen)
         sweep = 4.0 * part.values.size * n_chosen / (part.n_terms + 1) + CYCLES_PER_CALL

@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from keyaki._native.compile import inlined, kernel
-from keyaki.linear.design import in_shards
+from keyaki.linear.design import in_ranges
 from keyaki.linear.objective import sum_pairs
 
 _CYCLES_PER_ROW = 8
@@ -116,4 +116,4 @@ class MarginLoss:
         def task(start: int, stop: int) -> tuple[float, float]:
             return _evaluate(self.margins, smoothing, line, start, stop, self._derivatives)
 
-        return sum_pairs(in_shards(change.size, change.size * _CYCLES_PER_ROW, self._n_jobs, task))
+        return sum_pairs(in_ranges(change.size, change.size * _CYCLES_PER_ROW, self._n_jobs, task))

@@ -21,6 +21,7 @@ from numpy.typing import DTypeLike
 from scipy import sparse
 
 from keyaki._native.compile import kernel
+from keyaki._shards import combined
 from keyaki.store.checks import array_part, require
 from keyaki.store.container import Parts
 from keyaki.table.derived import CalendarPart, Derived, LevelStatistic, learn_derived
@@ -317,9 +318,13 @@ def _derive(schema: Schema, features: Features, target: Target, most_levels: int
 
 def _recurs(part: str, values: np.ndarray, seconds: np.ndarray) -> bool:
     known = ~np.isnan(seconds)
-    if part not in _CYCLES or known.sum() < _FEWEST_ROWS_PER_LEVEL * len(_CYCLES[part].labels):
+    if part not in _CYCLES or combined(known.sum()) < _FEWEST_ROWS_PER_LEVEL * len(_CYCLES[part].labels):
         return False
-    return np.ptp(seconds[known]) >= _FEWEST_CYCLES * _CYCLES[part].seconds and np.ptp(values[known] // 1) > 0
+    return _span(seconds[known]) >= _FEWEST_CYCLES * _CYCLES[part].seconds and _span(values[known] // 1) > 0
+
+
+def _span(values: np.ndarray) -> float:
+    return combined(np.array([values.max(initial=-np.inf), -values.min(initial=np.inf)]), np.maximum).sum()
 
 
 def _gap_shares(block: Any, flagged: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
@@ -331,12 +336,12 @@ def _gap_shares(block: Any, flagged: np.ndarray, weight: np.ndarray | None) -> n
     else:
         gaps.data = np.isnan(gaps.data)
     weight = np.ones(block.shape[0]) if weight is None else weight
-    return (weight @ gaps) / weight.sum()
+    return combined(weight @ gaps) / combined(weight.sum())
 
 
 def _level_shares(encoder: Encoder, features: Features, feature: int, weight: np.ndarray | None) -> np.ndarray:
     """With a last share for missing values, if there were any. A missing time already has its flag."""
     n_levels = len(_levels(encoder, feature))
-    amounts = np.bincount(np.fmin(features.columns[feature], n_levels).astype(np.intp), weight, n_levels + 1)
+    amounts = combined(np.bincount(np.fmin(features.columns[feature], n_levels).astype(np.intp), weight, n_levels + 1))
     has_missing = amounts[-1] > 0 and feature < encoder.schema.n_columns
     return amounts[: n_levels + has_missing] / amounts.sum()

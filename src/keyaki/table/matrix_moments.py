@@ -11,6 +11,7 @@ from keyaki._native.memory import aligned_zeros, prefetch, round_up
 from keyaki._native.partial import load_first
 from keyaki._native.team import for_each, thread_count
 from keyaki._native.vector import astype, load, store
+from keyaki._shards import combined, is_sharded
 
 LARGEST = 1e150  # a value's square must be a float64
 _CELLS_IN_A_BLOCK = 2**19
@@ -24,7 +25,7 @@ class Moments(NamedTuple):
     mean: np.ndarray  # exact for a constant column
     deviation: np.ndarray  # exactly 0 for a constant column
     has_gaps: np.ndarray  # bool
-    is_clean: bool  # no row holds a NaN, whatever its weight
+    is_clean: bool  # no row of this shard holds a NaN, whatever its weight
 
 
 def read_only(values: np.ndarray) -> np.ndarray:
@@ -57,14 +58,24 @@ def measure(
             mean, variance = _sparse_moments(values, weight, amount)
         # The quick pass knows nothing of NaN and infinity, but both show in its results.
         suspects = (~(mean**2 + variance < LARGEST**2 / n_rows)).nonzero()[0]
-    has_gaps, is_clean = np.zeros(n_columns, bool), True
+    amounts, has_gaps, is_clean = np.full(n_columns, float(amount)), np.zeros(n_columns, bool), True
     by_column = values if isinstance(values, np.ndarray) or not len(suspects) else values.tocsc()
     for j in suspects:
         column = by_column[:, j] if isinstance(values, np.ndarray) else by_column[:, [j]].toarray().ravel()
         refuse_extremes(column, None, describe(j))
-        mean[j], variance[j], has_gaps[j] = _gappy_moments(column.astype(np.float64), weight)
+        mean[j], variance[j], amounts[j], has_gaps[j] = _gappy_moments(column.astype(np.float64), weight)
         is_clean = is_clean and not np.isnan(column).any()
-    return Moments(mean, np.sqrt(np.maximum(variance, 0.0)), has_gaps, is_clean)
+    if is_sharded():
+        mean, variance, amounts = _pool(*np.stack(combined([(mean, variance, amounts)]), axis=1))
+    return Moments(mean, np.sqrt(np.maximum(variance, 0.0)), combined(has_gaps) & (amounts > 0), is_clean)
+
+
+def _pool(means: np.ndarray, variances: np.ndarray, amounts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Of all the shards, from each one's: (n_shards, n_columns)."""
+    amount, origin = amounts.sum(axis=0), np.take_along_axis(means, amounts.argmax(axis=0)[None], axis=0)[0]
+    shares = amounts / np.where(amount > 0, amount, 1.0)
+    mean = origin + (shares * (means - origin)).sum(axis=0)
+    return mean, (shares * (variances + (means - mean) ** 2)).sum(axis=0), amount
 
 
 @kernel
@@ -141,11 +152,13 @@ def _sparse_moments(values: Any, weight: np.ndarray | None, amount: float) -> tu
     return origin + offset, (squares + zeros * origin**2) / amount - offset**2
 
 
-def _gappy_moments(column: np.ndarray, weight: np.ndarray | None) -> tuple[float, float, bool]:
+def _gappy_moments(column: np.ndarray, weight: np.ndarray | None) -> tuple[float, float, float, bool]:
+    """The mean, variance and weight of the values that are present, and whether any are not."""
     counted = np.ones(len(column), bool) if weight is None else weight > 0
     present = counted & ~np.isnan(column)
     if not present.any():
-        return 0.0, 0.0, False
+        return 0.0, 0.0, 0.0, bool(counted.any())
+    amount = present.sum() if weight is None else weight[present].sum()
     values, weight = column[present], None if weight is None else weight[present] / weight.max()
     mean = values[0] + np.average(values - values[0], weights=weight)
-    return mean, np.average((values - mean) ** 2, weights=weight), bool(present.sum() < counted.sum())
+    return mean, np.average((values - mean) ** 2, weights=weight), amount, bool(present.sum() < counted.sum())
