@@ -158,7 +158,7 @@ def _gappy_moments(column: np.ndarray, weight: np.ndarray | None) -> tuple[float
     present = counted & ~np.isnan(column)
     if not present.any():
         return 0.0, 0.0, 0.0, bool(counted.any())
-    amount = present.sum() if weight is None else weight[present].sum()
+    amount = float(present.sum() if weight is None else weight[present].sum())
     values, weight = column[present], None if weight is None else weight[present] / weight.max()
     mean = values[0] + np.average(values - values[0], weights=weight)
     return mean, np.average((values - mean) ** 2, weights=weight), amount, bool(present.sum() < counted.sum())
