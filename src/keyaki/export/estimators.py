@@ -20,6 +20,7 @@ from keyaki.export.outputs import Outputs, both_sides, from_log_odds, from_share
 from keyaki.export.terms import linear_scores
 from keyaki.export.trees import combine_leaves, raw_scores, shared_scores
 from keyaki.linear.model import LinearModel
+from keyaki.selection.constant import ConstantClassifier, ConstantRegressor
 from keyaki.svm.linear_estimators import LinearSVC
 from keyaki.svm.model import KernelModel
 from keyaki.table.schema import CategoryType, TimeType
@@ -83,6 +84,9 @@ def _export(model: Any, graph: Graph, inputs: Sequence[Tensor]) -> Outputs:
     if isinstance(model, TreeModel):
         means = _sum_of_members(model, columns) / float(model._n_averaged)
         return from_shares(means) if n_classes else Outputs(means.take(0))
+    if isinstance(model, ConstantClassifier | ConstantRegressor):
+        values = graph.stack([]) + model._values
+        return from_shares(values) if n_classes else Outputs(values.take(0))
     return neighbors(model, columns)
 
 

@@ -96,10 +96,10 @@ class LinearModel(Estimator):
             return training
         return training.take_rows(np.flatnonzero(weighted.weight))
 
-    def _warn_unless_converged(self, solution: Solution) -> None:
+    def _warn_unless_converged(self, solution: Solution, stacklevel: int = 4) -> None:
         if not solution.converged:
             message = f"{type(self).__name__} stopped before it converged. Raise max_iter, tol or the penalty."
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel)
 
     def _adopt_solution(self, training: Training, solution: Solution) -> None:
         terms, design, coefs = training.terms, training.design, solution.coefs

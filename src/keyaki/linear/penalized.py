@@ -84,9 +84,9 @@ class Penalized(LinearModel):
                 "The classes are separable, wholly or in part, so no coefficients are best: larger ones would always "
                 "fit better. The predicted classes are sound, but not the probabilities. Set alpha above 0.",
                 ConvergenceWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
-        self._warn_unless_converged(solution)
+        self._warn_unless_converged(solution, stacklevel=5)
         (loss, null_loss), design = problem.losses(solution), training.design
         is_free = not any(penalty) and not solution.separable
         information = problem.information(solution.coefs) if is_free else None
