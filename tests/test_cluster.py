@@ -176,6 +176,11 @@ def test_what_cannot_train_on_a_cluster_says_so(client, model, message):
         model.fit(da.ones((100, 2), chunks=50), da.arange(100, chunks=50))
 
 
+def test_no_other_argument_of_fit_is_sent_whole_to_every_shard(client):
+    with pytest.raises(ValueError, match="cannot use offset"):
+        plain().fit(da.ones((100, 2), chunks=50), np.arange(100), offset=np.ones(100))
+
+
 def test_the_commands_take_a_folder_and_a_scheduler(client, tmp_path):
     def keyaki(*arguments):
         command = [sys.executable, "-m", "keyaki", *arguments, "--scheduler", client.scheduler.address]

@@ -4,8 +4,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from keyaki._native.compile import kernel
-from keyaki._native.lanes import as_bits, dot_add, lowest_bit, multiply_add, smallest
-from keyaki._native.vector import load, store
+from keyaki._native.lanes import dot_add, lowest_bit, multiply_add
+from keyaki._native.vector import load, smallest, store, to_bits
 from keyaki.pairwise.rows import as_matrix, choose_dense_columns, split_rows
 from keyaki.pairwise.tile import HEIGHT, WIDTH, Frame, fill_tile, frame_points, frame_rows, measure
 from keyaki.table.matrix import Matrix
@@ -18,7 +18,7 @@ def test_lane_operations_match_numpy():
     def apply(values, out):
         vector = load(values, 0, 8)
         store(out, 0, multiply_add(vector, 2.0, vector))
-        return smallest(vector), as_bits(vector < 0.0), lowest_bit(as_bits(vector < 0.0)), lowest_bit(0)
+        return smallest(vector), to_bits(vector < 0.0), lowest_bit(to_bits(vector < 0.0)), lowest_bit(0)
 
     values, out = np.array([3.0, 1, -2, 5, -7, 0, 4, 9]), np.empty(8)
     assert apply(values, out) == (-7, 0b10100, 2, 64)

@@ -13,7 +13,7 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from keyaki._native.draws import draw_for_rows
+from keyaki._native.draws import STRIDE, draw_for_rows
 
 Value = TypeVar("Value")
 
@@ -64,7 +64,7 @@ def place(n_own: int) -> tuple[int, int]:
 
 def seed_for_own_rows(seed: int, first_row: int) -> int:
     """The random stream whose term 0 is term `first_row` of the stream `seed`."""
-    return (seed + first_row * 0x9E3779B97F4A7C15 + 2**63) % 2**64 - 2**63
+    return (seed + first_row * STRIDE + 2**63) % 2**64 - 2**63
 
 
 def draw_for_own_rows(seed: int, n_rows: int) -> np.ndarray:
@@ -106,7 +106,11 @@ def mean(values: np.ndarray, weight: np.ndarray | None = None) -> float:
 def refuse_on_shards(settings: dict[str, Any]) -> None:
     """`settings` says, for each thing that needs all the rows in one place, whether it is in use."""
     if is_sharded() and (in_use := [name for name, is_used in settings.items() if is_used]):
-        raise ValueError(
-            f"Training on a Dask cluster cannot use {' or '.join(in_use)}. "
-            "Leave that out, or fit on one machine with X.compute()."
-        )
+        raise cannot_use(in_use)
+
+
+def cannot_use(names: list[str]) -> ValueError:
+    return ValueError(
+        f"Training on a Dask cluster cannot use {' or '.join(names)}. "
+        "Leave that out, or fit on one machine with X.compute()."
+    )

@@ -12,7 +12,7 @@ from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from keyaki._native.memory import call_llvm
-from keyaki._native.vector import _common_type, _compare, _reduction, _shuffle, _spread
+from keyaki._native.vector import _common_type, _shuffle, _spread
 
 
 def _of_three(combine: Callable[..., Any]) -> Any:
@@ -47,20 +47,9 @@ def _dot(builder: Any, vector: Any, a: Any, b: Any, addend: Any) -> Any:
 multiply_add = _of_three(_fuse)
 # The same, or on int32 whose factors hold two int16 to a lane: both products are added, in about the time of one.
 dot_add = _of_three(_dot)
+
+
 # `np.min`
-smallest = _reduction(lambda builder, vector, a, b: builder.select(_compare(builder, vector, "<", a, b), a, b))
-
-
-@intrinsic
-def as_bits(_: Any, mask: Any) -> Any:
-    """An integer whose bit i is `mask[i]`, for up to 32 lanes."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.zext(builder.bitcast(args[0], ir.IntType(mask.lanes)), ir.IntType(64))
-
-    return types.int64(mask), build
-
-
 @intrinsic
 def lowest_bit(_: Any, bits: Any) -> Any:
     """The place of the lowest set bit of an int64; 64 if there is none."""

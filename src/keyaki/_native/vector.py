@@ -296,6 +296,8 @@ def repeat_last(_: Any, vector: Any) -> Any:
 @intrinsic
 def compress(_: Any, vector: Any, mask: Any) -> Any:
     """`vector[mask]` in the first lanes, and anything in the rest."""
+    if vector.lanes * vector.dtype.bitwidth > 512:
+        raise TypeError("LLVM splits a compress of over 64 bytes with a misaligned store, which crashes.")
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         name = f"llvm.experimental.vector.compress.{vector.llvm_name}"
@@ -334,13 +336,17 @@ def load_strided(_: Any, address: Any, stride: Any, lanes: Any, dtype: Any) -> A
 
 @intrinsic
 def to_bits(_: Any, mask: Any) -> Any:
-    """A mask of 64 lanes as the bits of an int64."""
-    return types.int64(mask), lambda context, builder, signature, args: builder.bitcast(args[0], ir.IntType(64))
+    """An int64 whose bit i is `mask[i]`, for up to 64 lanes."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.zext(builder.bitcast(args[0], ir.IntType(mask.lanes)), ir.IntType(64))
+
+    return types.int64(mask), build
 
 
 @intrinsic
 def from_bits(_: Any, bits: Any) -> Any:
-    """The opposite of `to_bits`."""
+    """The opposite of `to_bits`, for 64 lanes."""
     mask = VectorType(types.boolean, 64)
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:

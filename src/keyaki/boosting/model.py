@@ -124,12 +124,6 @@ class Boosting(TreeModel):
             | {f"loss={getattr(self, 'loss', 'lambdarank')!r}": not objective.is_fused}
             | {"symmetric growth": self.growth == "symmetric", "GOSS": self.sampling == "goss"}
             | {"derive_columns": plan.derive != "none"}
-            | {
-                "offset": offset is not None,
-                "groups": groups is not None,
-                "splits": splits is not None,
-                "a callback": callback is not None,
-            }
         )
 
         constraints = check_constraints(self.monotonic_cst, self.interaction_cst, data.schema)

@@ -16,6 +16,7 @@ from sklearn.base import clone
 
 from keyaki._parameters import check_parameters, draw_seed
 from keyaki._progress import watcher
+from keyaki._shards import cannot_use
 from keyaki.cluster.dealing import Spread
 from keyaki.cluster.shard import Message, Plan, Shard
 
@@ -33,6 +34,9 @@ def fit_on_cluster(estimator: Any, arguments: dict[str, Any]) -> Any:
             "X.compute(). Gradient boosting, forests, and linear and logistic regression can train on a cluster."
         )
     check_parameters(estimator, estimator._parameter_rules)
+    dealt = [name for names in _ROW_ARGUMENTS for name in names]
+    if others := [name for name, value in arguments.items() if name not in dealt and value is not None]:
+        raise cannot_use(others)
     try:
         client = default_client()
     except ValueError:
@@ -43,7 +47,7 @@ def fit_on_cluster(estimator: Any, arguments: dict[str, Any]) -> Any:
 
     with _calling_workers_directly(client):
         pieces = _deal(client, arguments, estimator._shards_hold == "random rows")
-        settings = {name: value for name, value in arguments.items() if name not in pieces[0]}
+        settings = {name: value for name, value in arguments.items() if _is_one_value(value)}
         try:
             fitted, notices = _run_until_done(client, cloudpickle.dumps(blank), pieces, settings)
         finally:
@@ -117,7 +121,9 @@ def _run_until_done(client: Client, estimator: bytes, pieces: list[dict[str, Any
         except (_WorkerLost, KilledWorker) as error:
             n_losses = 1 if len(steps) > n_steps else n_losses + 1
             if n_losses > _MOST_LOSSES_WITHOUT_PROGRESS:
-                raise RuntimeError("Workers keep dying or cannot be reached. They may be short of memory.") from error
+                raise ConnectionError(
+                    "Workers keep dying or cannot be reached. They may be short of memory."
+                ) from error
         finally:
             client.cancel(futures, force=True)
 

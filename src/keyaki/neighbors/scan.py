@@ -21,8 +21,8 @@ from typing import NamedTuple
 import numpy as np
 
 from keyaki._native.compile import inlined, kernel
-from keyaki._native.lanes import as_bits, lowest_bit
-from keyaki._native.vector import Vector, absolute, count_true, full, largest, load, maximum, total, where
+from keyaki._native.lanes import lowest_bit
+from keyaki._native.vector import Vector, absolute, count_true, full, largest, load, maximum, to_bits, total, where
 from keyaki.neighbors.nearest import Nearest, is_nearer, replace_farthest
 from keyaki.neighbors.tree import MOST_COLUMNS
 from keyaki.pairwise.rows import Rows, central_point
@@ -184,7 +184,7 @@ def _sift(entries: np.ndarray, cutoff: float, out: np.ndarray) -> int:
     """List the places whose entries reach the cutoff, and return their number. `out` has room for all and one more."""
     n_hopeful = 0
     for start in range(0, len(entries), WIDTH):
-        lanes = as_bits(load(entries, start, WIDTH) < cutoff) ^ (2**WIDTH - 1)  # a NaN passes
+        lanes = to_bits(load(entries, start, WIDTH) < cutoff) ^ (2**WIDTH - 1)  # a NaN passes
         # Nearly always there is no such lane or just one, and then this takes no branch.
         out[np.uint64(n_hopeful)] = start + lowest_bit(lanes)
         n_hopeful += lanes != 0

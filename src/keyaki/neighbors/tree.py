@@ -17,10 +17,10 @@ import numpy as np
 
 from keyaki._native.compile import inlined, inner, kernel
 from keyaki._native.draws import mix
-from keyaki._native.lanes import as_bits, lowest_bit, smallest
+from keyaki._native.lanes import lowest_bit
 from keyaki._native.memory import aligned_zeros
 from keyaki._native.team import for_each, thread_count
-from keyaki._native.vector import Vector, full, lane_numbers, largest, load, maximum, store, where
+from keyaki._native.vector import Vector, full, lane_numbers, largest, load, maximum, smallest, store, to_bits, where
 from keyaki.neighbors.nearest import NO_ROW, Nearest, is_nearer, replace_farthest
 from keyaki.pairwise.rows import Rows
 
@@ -164,10 +164,10 @@ def _box_distances(boxes: _Boxes, group: int, query: np.ndarray, is_manhattan: b
 
 @inlined
 def _nearest_lane(distances: Vector, least: float, first_rows: Vector) -> int:
-    lanes = as_bits(distances == least)
+    lanes = to_bits(distances == least)
     if lanes & (lanes - 1):  # taking the earliest row first, a search never wades through copies of one point
         rows = where(distances == least, first_rows, NO_ROW)
-        lanes = as_bits(rows == smallest(rows))
+        lanes = to_bits(rows == smallest(rows))
     return lowest_bit(lanes)
 
 
@@ -181,7 +181,7 @@ def _search_one(
     here = _box_distances(boxes, boxes.level_starts[root], query, is_manhattan)
     while True:
         group = boxes.level_starts[level] + place
-        if as_bits(here <= distances[0]):
+        if to_bits(here <= distances[0]):
             least = smallest(here)
             lane = _nearest_lane(here, least, load(boxes.first_rows, (group, 0), FAN))
             row = boxes.first_rows[group, lane]

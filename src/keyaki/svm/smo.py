@@ -9,8 +9,20 @@ from typing import NamedTuple
 import numpy as np
 
 from keyaki._native.compile import inlined, kernel
-from keyaki._native.lanes import as_bits, multiply_add
-from keyaki._native.vector import Vector, astype, full, lane_numbers, largest, load, maximum, store, view, where
+from keyaki._native.lanes import multiply_add
+from keyaki._native.vector import (
+    Vector,
+    astype,
+    full,
+    lane_numbers,
+    largest,
+    load,
+    maximum,
+    store,
+    to_bits,
+    view,
+    where,
+)
 from keyaki.svm.kernels import Supply, fill_row
 
 MOST_WORKING = 2**11  # coefficients at a time: more would outgrow the low bits that hold a place
@@ -98,7 +110,7 @@ def _partner(rising: np.ndarray, i: int, flattest: float, goal: float, work: np.
         curvatures = multiply_add(load(rising, start, _LANES), -2.0, load(diagonal, start, _LANES) + own)
         merits = multiply_add(gaps * gaps, flattest / maximum(curvatures, flattest), 1 / _BLOCKED)
         best, widest = maximum(best, _tag(where(gaps > 0.0, merits, 0.0), start)), maximum(widest, gaps)
-    return _place_of_largest(best) if as_bits(widest >= goal) else -1
+    return _place_of_largest(best) if to_bits(widest >= goal) else -1
 
 
 @kernel

@@ -102,7 +102,11 @@ def _pandas_column(array: Any) -> Column:
     if isinstance(dtype, np.dtype) and dtype.kind != "O":
         return from_array(np.asarray(array))
     if _is_pandas(array, "Categorical"):
-        return Coded(array.codes, _pandas_levels(dtype.categories), declared=True)
+        codes, levels = array.codes, dtype.categories
+        if len(levels) > len(codes):  # a few rows of a long table keep all its levels, which are slow to read
+            in_use = np.unique(codes[codes >= 0])
+            codes, levels = np.where(codes < 0, -1, in_use.searchsorted(codes)), levels.take(in_use)
+        return Coded(codes, _pandas_levels(levels), declared=True)
     if dtype.kind == "f":
         return Numbers(array.to_numpy(np.float64, na_value=np.nan))
     if dtype.kind in "iub":
