@@ -20,7 +20,7 @@ from keyaki._native.draws import mix
 from keyaki._native.lanes import as_bits, lowest_bit, smallest
 from keyaki._native.memory import aligned_zeros
 from keyaki._native.team import for_each, thread_count
-from keyaki._native.vector import Vector, full, lane_numbers, largest, load, maximum, store, where
+from keyaki._native.vector import Vector, compress, count_true, full, lane_numbers, largest, load, maximum, store, where
 from keyaki.neighbors.nearest import NO_ROW, Nearest, is_nearer, replace_farthest
 from keyaki.pairwise.rows import Rows
 
@@ -29,6 +29,7 @@ MOST_COLUMNS = 32
 
 _ROWS_PER_TASK = 2**14
 _ROW_BITS = 2**32 - 1
+_KEY_LANES, _FEW_KEYS = 8, 32
 
 
 class _Boxes(NamedTuple):
@@ -47,13 +48,13 @@ class Tree:
         self._boxes = _Boxes(corners, np.full((sum(n_groups), FAN), NO_ROW, np.int32), np.cumsum([0, *n_groups]))
         corners[n_groups[0] - 1 :] = np.inf
 
-        keys = np.arange(rows.n_rows, dtype=np.int64)
+        keys, spare = np.arange(rows.n_rows, dtype=np.int64), np.empty(rows.n_rows + _FEW_KEYS, np.int64)
         n_threads = thread_count(n_jobs, rows.n_rows / _ROWS_PER_TASK)
         span = max(1 << (rows.n_rows - 1).bit_length(), FAN)
         while span > _ROWS_PER_TASK:
-            for_each(range(0, len(keys), span), partial(_halve_span, rows.dense, keys, span), n_threads)
+            for_each(range(0, len(keys), span), partial(_halve_span, rows.dense, keys, spare, span), n_threads)
             span //= 2
-        for_each(range(0, len(keys), span), partial(_fill_span, rows.dense, keys, span, self._boxes), n_threads)
+        for_each(range(0, len(keys), span), partial(_fill_span, rows.dense, keys, spare, span, self._boxes), n_threads)
         _enclose(self._boxes)
 
     def search(self, queries: Rows, out: Nearest) -> int:
@@ -78,26 +79,52 @@ def _widest_column(points: np.ndarray, keys: np.ndarray) -> int:
 
 
 @inlined
-def _partition(keys: np.ndarray, n_low: int) -> None:
-    """Bring the `n_low` least of these distinct keys to the front, by quickselect without branches."""
+def _split_at(keys: np.ndarray, pivot: int, spare: np.ndarray) -> int:
+    """Bring the keys up to `pivot` to the front, and return their number."""
+    n_low, n_high, n_whole = 0, 0, len(keys) - len(keys) % _KEY_LANES
+    for i in range(0, n_whole, _KEY_LANES):
+        some = load(keys, i, _KEY_LANES)
+        store(keys, n_low, compress(some, some <= pivot))
+        store(spare, n_high, compress(some, some > pivot))
+        n_low += count_true(some <= pivot)
+        n_high = i + _KEY_LANES - n_low
+    for key in keys[n_whole:]:
+        keys[np.uint64(n_low)] = spare[np.uint64(n_high)] = key
+        n_low, n_high = n_low + (key <= pivot), n_high + (key > pivot)
+    for i in range(n_high):
+        keys[np.uint64(n_low + i)] = spare[i]
+    return n_low
+
+
+@inlined
+def _sort_few(keys: np.ndarray, spare: np.ndarray) -> None:
+    """A key's place is the number of lesser ones, which takes no branch to find."""
+    store(spare, 0, full(_FEW_KEYS, 2**63 - 1, np.int64))
+    for i in range(len(keys)):
+        spare[i] = keys[i]
+    every = load(spare, 0, _FEW_KEYS)
+    for i in range(len(keys)):
+        keys[np.uint64(count_true(every < spare[i]))] = spare[i]
+
+
+@inlined
+def _partition(keys: np.ndarray, n_low: int, spare: np.ndarray) -> None:
+    """Bring the `n_low` least of these distinct keys to the front, by quickselect."""
     start, stop, n_rounds = 0, len(keys), 0
     while start < n_low < stop:
         part, draw = keys[start:stop], mix(len(keys), n_rounds)
+        if len(part) <= _FEW_KEYS:
+            _sort_few(part, spare)
+            return
         a = part[((draw & 0xFFFFF) * len(part)) >> 20]
         b = part[(((draw >> 20) & 0xFFFFF) * len(part)) >> 20]
         c = part[(((draw >> 40) & 0xFFFFF) * len(part)) >> 20]
-        pivot, n_below = max(min(a, b), min(max(a, b), c)), np.uint64(0)
-        for i in range(len(part)):
-            key = part[i]
-            part[i] = part[n_below]
-            part[n_below] = key
-            n_below += np.uint64(key <= pivot)
-        middle, n_rounds = start + int(np.int64(n_below)), n_rounds + 1
+        middle, n_rounds = start + _split_at(part, max(min(a, b), min(max(a, b), c)), spare), n_rounds + 1
         start, stop = (middle, stop) if middle <= n_low else (start, middle)
 
 
 @inner
-def _halve(points: np.ndarray, keys: np.ndarray, n_low: int) -> None:
+def _halve(points: np.ndarray, keys: np.ndarray, n_low: int, spare: np.ndarray) -> None:
     """A key holds its row in its low half. Its high half is set here, to the leading bits of a coordinate."""
     if n_low >= len(keys):
         return
@@ -107,21 +134,21 @@ def _halve(points: np.ndarray, keys: np.ndarray, n_low: int) -> None:
         row = keys[i] & _ROW_BITS
         bits = np.float64(points[np.uint64(row), column] - origin).view(np.int64)
         keys[i] = ((bits ^ ((bits >> 63) & (2**63 - 1))) & ~_ROW_BITS) | row  # negative floats sort backwards
-    _partition(keys, n_low)
+    _partition(keys, n_low, spare)
 
 
 @kernel
-def _halve_span(points: np.ndarray, keys: np.ndarray, span: int, start: int) -> None:
-    _halve(points, keys[start : start + span], span // 2)
+def _halve_span(points: np.ndarray, keys: np.ndarray, spare: np.ndarray, span: int, start: int) -> None:
+    _halve(points, keys[start : start + span], span // 2, spare[start:])
 
 
 @kernel
-def _fill_span(points: np.ndarray, keys: np.ndarray, span: int, out: _Boxes, start: int) -> None:
+def _fill_span(points: np.ndarray, keys: np.ndarray, spare: np.ndarray, span: int, out: _Boxes, start: int) -> None:
     """Finish ordering a span of keys, and copy its points to level 0."""
     stop = min(start + span, len(keys))
     while span > FAN:
         for first in range(start, stop, span):
-            _halve(points, keys[first : first + span], span // 2)
+            _halve(points, keys[first : first + span], span // 2, spare[start:])
         span //= 2
     for place in range(start, stop):
         group, lane, row = place // FAN, place % FAN, keys[place] & _ROW_BITS
