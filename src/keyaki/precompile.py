@@ -37,7 +37,10 @@ def _warm_boosting(X: np.ndarray) -> None:
 
 def _warm_trees(X: np.ndarray) -> None:
     RandomForestClassifier(2).fit(X, X[:, 0] > 0).apply(X)
-    C45Classifier().fit(X, X[:, 0] > 0).predict(X)
+    tree = C45Classifier().fit(X, X[:, 0] > 0)
+    tree.predict(X)
+    tree.explain(X)
+    tree.explain(X[:1])
 
 
 def _warm_linear(X: np.ndarray) -> None:

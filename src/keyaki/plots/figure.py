@@ -6,7 +6,6 @@ import io
 import matplotlib.figure
 from matplotlib import font_manager
 
-
 # The font comes with a package that is not imported, because that would restyle all of the user's own plots.
 _PACKAGE = importlib.metadata.distribution("matplotlib-fontja")
 JAPANESE_FONT_FILE = str(_PACKAGE.locate_file("matplotlib_fontja/fonts/ipaexg.ttf"))
