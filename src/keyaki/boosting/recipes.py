@@ -15,7 +15,7 @@ MOST_ROWS_TO_BLEND = 400_000  # beyond this, one large booster does about as wel
 _MOST_ROWS_FOR_SYMMETRIC = 100_000
 _MOST_SYMMETRIC_CELLS = 2**18  # a level's histograms are all held at once
 _SHAPE = ("growth", "max_depth", "max_leaf_nodes")
-_AIMED_ROUNDS, _AIMED_TREES = 2400, 16_000  # of the whole model
+_AIMED_ROUNDS, _AIMED_TREES = 1200, 16_000  # of the whole model: more would be slow to predict with
 _LEAST_SLOWING, _MOST_SLOWING = 1.0, 5.0
 
 
@@ -91,7 +91,8 @@ def slow_down(parts: Sequence[Part], trainer: Trainer) -> list[Part]:
 
     Effects depend on a random order of the rows, so a booster that has them is repeated in other orders instead.
     """
-    n_aimed, slower = min(_AIMED_ROUNDS, _AIMED_TREES / trainer.objective.n_outputs), []
+    has_levels = bool(trainer.columns.encoder.n_levels)  # then looking them up takes much of the time anyway
+    n_aimed, slower = min(_AIMED_ROUNDS * (1 + 0.5 * has_levels), _AIMED_TREES / trainer.objective.n_outputs), []
     for recipe, n_rounds, weight in parts:
         slowing = _clip(weight * n_aimed / n_rounds, _LEAST_SLOWING, _MOST_SLOWING)
         n_copies = (

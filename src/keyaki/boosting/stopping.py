@@ -17,7 +17,7 @@ from keyaki.table.folds import deal_folds, deal_groups
 _PATIENCE = 2.0  # rounds without progress before stopping, times the learning rate
 _LEAST_PROGRESS = 1e-4  # as a share of the validation loss
 _FEWEST_ROWS_TO_SET_ASIDE = 20
-_ENOUGH_VALIDATION_ROWS = 3000
+_ENOUGH_VALIDATION_ROWS = 2500
 _MOST_VALIDATION_ROWS = 40_000
 
 
