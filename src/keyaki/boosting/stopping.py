@@ -34,6 +34,9 @@ def rows_to_set_aside(labels: Labels, seed: int) -> list[np.ndarray]:
         parts = deal_groups(labels.groups, target.weight, n_parts, seed)
     if (n_dealt := combined(np.count_nonzero(parts >= 0))) < _FEWEST_ROWS_TO_SET_ASIDE:
         return []
+    if target.n_classes:  # when one class is nearly all, it is the other rows that tell
+        counts = combined(np.bincount(target.values, parts >= 0, target.n_classes))
+        n_dealt = min(n_dealt, 8 * (counts.sum() - counts.max()) + 1)
     n_turns = min(math.ceil(_ENOUGH_VALIDATION_ROWS * n_parts / n_dealt), combined(parts.max(), max) + 1)
     return [np.where(parts == part, VALIDATION, DRAWN).astype(np.uint8) for part in range(n_turns)]
 
