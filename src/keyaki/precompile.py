@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from keyaki._native.cache import cache_folder
-from keyaki.boosting.estimators import GradientBoostingClassifier, GradientBoostingRegressor
+from keyaki.boosting.estimators import GradientBoostingClassifier, GradientBoostingRanker, GradientBoostingRegressor
 from keyaki.ensembles.forest_estimators import RandomForestClassifier
 from keyaki.linear.logistic import LogisticRegression
 from keyaki.neighbors.estimators import KNeighborsClassifier
@@ -32,6 +32,10 @@ def _warm_boosting(X: np.ndarray) -> None:
         model = GradientBoostingClassifier(2).fit(table, X[:, 0] > 0)
         model.predict_proba(table)
         model.predict_proba(table[:1])
+    GradientBoostingRegressor().fit(X, X[:, 0] * X[:, 1])
+    GradientBoostingRegressor(2, loss="absolute_error", sampling="goss").fit(X, X[:, 0])
+    GradientBoostingRegressor(2, ordered=True).fit(X, X[:, 0])
+    GradientBoostingRanker(2).fit(X, X[:, 0] > 0, groups=np.arange(len(X)) % 10)
     GradientBoostingRegressor(2).fit(X, np.append(X[1:, 0], 1e12))  # an outlier calls for wide units
 
 
