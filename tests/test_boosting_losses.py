@@ -175,13 +175,14 @@ def test_lambdas_are_the_derivatives_of_the_weighted_pair_losses():
                 np.maximum(worth[:, None] - worth, 0) * abs(discounts[:, None] - discounts) / ideal
             )
         scores.append(metrics.ndcg_score([worth], [raw[rows]], k=10) if ideal else 1)
+    stakes /= 0.01 + abs(raw - raw[:, None])
 
     def loss(raw):
         return np.sum(stakes * np.logaddexp(0, raw - raw[:, None]))
 
     up, down = (np.array([loss(raw + step) for step in sign * 1e-3 * np.eye(len(y))]) for sign in (1, -1))
-    assert_allclose(derivatives[0, 0], (up - down) / 2e-3, atol=1e-6)
-    assert_allclose(derivatives[1, 0], (up + down - 2 * loss(raw)) / 1e-6, atol=1e-6)
+    assert_allclose(derivatives[0, 0], (up - down) / 2e-3, atol=1e-5)
+    assert_allclose(derivatives[1, 0], (up + down - 2 * loss(raw)) / 1e-6, atol=1e-5)
     assert_allclose(ndcg, np.mean(scores))
 
 

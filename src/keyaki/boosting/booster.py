@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from keyaki._native.brief import run_briefly
 from keyaki._native.team import Member, run_team
 from keyaki._shards import link
 from keyaki.boosting.goss import GradientSampler
@@ -19,6 +20,7 @@ from keyaki.trees.ensemble import Ensemble, select_trees
 from keyaki.trees.grown import GrownTrees, compact, new_grown_trees, to_ensemble
 
 _LEAVES_PER_BATCH = 2**19
+_MOST_SCORES_IN_A_BRIEF_ROUND = 2**18
 
 
 class Booster:
@@ -75,7 +77,11 @@ class Booster:
             task = Task(job.tables.bins, job.problem, job.limits, job.steps)
             run_rounds(member, crew, task, self._state, job.workspaces[member.rank], log)
 
-        run_team(len(job.workspaces), work, lambda: report(self.n_rounds + int(log.n_rounds_done[0])))
+        if n_rounds == 1 and self._state.raw.size <= _MOST_SCORES_IN_A_BRIEF_ROUND:
+            run_briefly(len(job.workspaces), work)
+            report(self.n_rounds + 1)
+        else:
+            run_team(len(job.workspaces), work, lambda: report(self.n_rounds + int(log.n_rounds_done[0])))
         self.n_rounds += n_rounds
         return log.losses
 

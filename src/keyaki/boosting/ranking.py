@@ -1,7 +1,8 @@
 """LambdaRank (Burges, 2010): the loss of ranking the rows of each query in the wrong order.
 
 Each pair of rows with unequal relevance has the loss log(1 + exp(worse's score - better's score)), weighted by
-how much the query's NDCG over its first `DEPTH` places would change were the two to swap places.
+how much the query's NDCG over its first `DEPTH` places would change were the two to swap places, and divided by
+the gap between their scores, which spends the effort on pairs whose order can still change.
 Relevance y is worth 2^y - 1, and place i, from 0, is discounted by log2(i + 2).
 """
 
@@ -25,7 +26,8 @@ from keyaki.trees.units import CURVATURE, GRADIENT
 DEPTH = 30
 SCORED_DEPTH = 10  # of the NDCG that is reported
 _DISCOUNTS = 1 / np.log2(np.arange(DEPTH) + 2)
-_ODDS, _WORTH, _DISCOUNT, _GRADIENT, _CURVATURE = range(5)  # the rows of the scratch
+_CLOSEST = 0.01
+_SCORE, _ODDS, _WORTH, _DISCOUNT, _GRADIENT, _CURVATURE = range(6)  # the rows of the scratch
 
 
 class Queries(NamedTuple):
@@ -67,6 +69,7 @@ def _add_pairs(leader: int, n_items: int, scale: float, scratch: np.ndarray) -> 
     for item in range(0, n_items, LANES):
         lead, other_odds = worth - load(scratch, (_WORTH, item), LANES), load(scratch, (_ODDS, item), LANES)
         stake = absolute(lead) * maximum(discount - load(scratch, (_DISCOUNT, item), LANES), 0.0) * scale
+        stake /= absolute(load(scratch, (_SCORE, item), LANES) - scratch[_SCORE, leader]) + _CLOSEST
         stake = where(lane_numbers(full(LANES, 0, np.int64)) < n_items - item, stake, 0.0)
         inverse = 1.0 / (odds + other_odds)
         pull = stake * inverse * where(lead > 0.0, other_odds, -odds)
@@ -90,24 +93,24 @@ def rank_queries(
 ) -> None:
     """Score the queries with these `numbers`, and differentiate them unless `derivatives`, (2, 1, n_rows), is empty.
 
-    leaders: (DEPTH + 1,) int64. scratch: (5, the longest query + LANES). A query with nothing relevant scores 1.
+    leaders: (DEPTH + 1,) int64. scratch: (6, the longest query + LANES). A query with nothing relevant scores 1.
     """
     for query in numbers:
         start, stop = queries.starts[query], queries.starts[query + 1]
         rows, dcg = queries.rows[start:stop], 0.0
         for item, row in enumerate(rows):
-            scratch[_ODDS, item], scratch[_WORTH, item] = raw[row], queries.worth[start + item]
+            scratch[_SCORE, item], scratch[_WORTH, item] = raw[row], queries.worth[start + item]
             scratch[_DISCOUNT, item] = scratch[_GRADIENT, item] = scratch[_CURVATURE, item] = 0.0
-        n_leaders = _find_leaders(scratch[_ODDS, : len(rows)], leaders)
+        n_leaders = _find_leaders(scratch[_SCORE, : len(rows)], leaders)
         for place, item in enumerate(leaders[:n_leaders]):
             scratch[_DISCOUNT, item] = _DISCOUNTS[place]
             dcg += scratch[_WORTH, item] * _DISCOUNTS[place] * (place < SCORED_DEPTH)
         ndcg[query] = dcg / queries.ideal[query, 1] if queries.ideal[query, 1] else 1.0
         if not derivatives.size or not queries.ideal[query, 0]:
             continue
-        peak = scratch[_ODDS, leaders[0]]
+        peak = scratch[_SCORE, leaders[0]]
         for item in range(0, len(rows), LANES):
-            behind = load(scratch, (_ODDS, item), LANES) - peak
+            behind = load(scratch, (_SCORE, item), LANES) - peak
             store(scratch, (_ODDS, item), exp(where(behind < 0.0, behind, 0.0)))
         for leader in leaders[:n_leaders]:
             _add_pairs(leader, len(rows), 1 / queries.ideal[query, 0], scratch)
@@ -123,7 +126,7 @@ def mean_ndcg(queries: Queries, raw: np.ndarray, derivatives: np.ndarray | None 
     out, width = np.empty((2, 1, 0), np.float32) if derivatives is None else derivatives, np.diff(queries.starts).max()
 
     def rank(numbers: np.ndarray) -> None:
-        scratch = aligned_zeros((5, (width // LANES + 2) * LANES), np.float64)
+        scratch = aligned_zeros((6, (width // LANES + 2) * LANES), np.float64)
         rank_queries(queries, numbers, raw, np.zeros(DEPTH + 1, np.int64), scratch, ndcg, out)
 
     for_each(np.array_split(np.arange(len(ndcg)), n_threads), rank, n_threads)
