@@ -36,7 +36,7 @@ def rows_to_set_aside(labels: Labels, seed: int) -> list[np.ndarray]:
         return []
     if target.n_classes:  # when one class is nearly all, it is the other rows that tell
         counts = combined(np.bincount(target.values, parts >= 0, target.n_classes))
-        n_dealt = min(n_dealt, 8 * (counts.sum() - counts.max()) + 1)
+        n_dealt = np.minimum(n_dealt, 8 * int(counts.sum() - counts.max()) + 1)
     n_turns = min(math.ceil(_ENOUGH_VALIDATION_ROWS * n_parts / n_dealt), combined(parts.max(), max) + 1)
     return [np.where(parts == part, VALIDATION, DRAWN).astype(np.uint8) for part in range(n_turns)]
 
