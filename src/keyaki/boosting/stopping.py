@@ -17,7 +17,7 @@ from keyaki.table.folds import deal_folds, deal_groups
 _PATIENCE = 2.0  # rounds without progress before stopping, times the learning rate
 _LEAST_PROGRESS = 1e-4  # as a share of the validation loss
 _FEWEST_ROWS_TO_SET_ASIDE = 20
-_ENOUGH_VALIDATION_ROWS = 3000
+_ENOUGH_VALIDATION_ROWS = 2500
 _MOST_VALIDATION_ROWS = 40_000
 
 
@@ -34,6 +34,9 @@ def rows_to_set_aside(labels: Labels, seed: int) -> list[np.ndarray]:
         parts = deal_groups(labels.groups, target.weight, n_parts, seed)
     if (n_dealt := combined(np.count_nonzero(parts >= 0))) < _FEWEST_ROWS_TO_SET_ASIDE:
         return []
+    if target.n_classes:  # when one class is nearly all, it is the other rows that tell
+        counts = combined(np.bincount(target.values, parts >= 0, target.n_classes))
+        n_dealt = np.minimum(n_dealt, 8 * int(counts.sum() - counts.max()) + 1)
     n_turns = min(math.ceil(_ENOUGH_VALIDATION_ROWS * n_parts / n_dealt), combined(parts.max(), max) + 1)
     return [np.where(parts == part, VALIDATION, DRAWN).astype(np.uint8) for part in range(n_turns)]
 
