@@ -18,7 +18,7 @@ from keyaki.selection.splits import inner_splits
 from keyaki.selection.task import Task
 
 BASELINE = "baseline"
-_N_PENALTIES = 10
+_PENALTIES = 1e4, 1e3, 100, 30, 10, 3, 1, 0.3, 0.1, 0.01  # weaker ones are slow to fit, and seldom better
 _NEIGHBOUR_COUNTS = 1, 3, 5, 10, 20, 40, 80
 _MOST_QUERIES = 1000  # to choose a setting by
 _MOST_ROWS_TO_CHOOSE_C = 2000
@@ -74,8 +74,14 @@ def _baseline(sample: Sample, context: Context) -> Fitted:
     return Fitted(_fit(BASELINE, sample, context, **{"strategy": "median"} if context.metric.name == "mae" else {}))
 
 
+def _row_weight(sample: Sample) -> float:
+    """Penalties are set against a sum of losses, so they must follow the weights' unit."""
+    return 1.0 if sample.target.weight is None else float(sample.target.weight.mean())
+
+
 def _linear(sample: Sample, context: Context) -> Fitted:
-    model = _fit("ridge-cv" if sample.classes is None else "logistic-cv", sample, context, alphas=_N_PENALTIES)
+    name, alphas = "ridge-cv" if sample.classes is None else "logistic-cv", np.multiply(_PENALTIES, _row_weight(sample))
+    model = _fit(name, sample, context, alphas=alphas.tolist())
     return Fitted(model, {"alpha": model.alpha_})
 
 
@@ -115,8 +121,8 @@ def _neighbors(sample: Sample, context: Context) -> Fitted:
 
 
 def _svm(sample: Sample, context: Context) -> Fitted:
-    values, weight, n_classes = sample.target
-    unit = (1.0 if n_classes else float(values.std()) or 1.0) / (1.0 if weight is None else float(weight.mean()))
+    values, _, n_classes = sample.target
+    unit = (1.0 if n_classes else float(values.std()) or 1.0) / _row_weight(sample)
     settings: dict[str, Any] = {"C": _choose_cost(sample.thin(_MOST_ROWS_TO_CHOOSE_C, context.seed), unit, context)}
     # Each class is in a pair with every other.
     squares = (n_classes - 2) * np.sum(np.bincount(values) ** 2.0) + len(sample) ** 2 if n_classes else len(sample) ** 2
