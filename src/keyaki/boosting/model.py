@@ -10,18 +10,18 @@ import numpy as np
 
 from keyaki._parameters import check_parameters, draw_seed
 from keyaki._progress import watcher
+from keyaki._shards import combined, is_sharded, refuse_on_shards
 from keyaki.base import TrainingData
 from keyaki.boosting.columns import Columns
-from keyaki.boosting.fitted import Fitted, conclude, resume
+from keyaki.boosting.fitted import Fitted, conclude, resume, summarize
 from keyaki.boosting.inputs import check_groups, check_offset, check_range, check_splits
 from keyaki.boosting.job import Labels
 from keyaki.boosting.metrics import find_metric
 from keyaki.boosting.objectives import Objective
 from keyaki.boosting.parameters import AUTO, STORED_FUNCTION, refuse_unknown
-from keyaki.boosting.recipes import default_bins
 from keyaki.boosting.settings import MOST_SYMMETRIC_DEPTH, Settings, check_constraints
 from keyaki.boosting.trainer import Trainer
-from keyaki.boosting.training import Plan, Round, train
+from keyaki.boosting.training import MOST_ROUNDS, Plan, Round, train
 from keyaki.store.checks import array_part, require
 from keyaki.store.container import Parts
 from keyaki.table.class_weights import class_factors
@@ -38,6 +38,7 @@ from keyaki.trees.predictor import Predictor
 class Boosting(TreeModel):
     """With so many parameters, `dataclass` writes each `__init__`."""
 
+    _shards_hold = "runs of rows"
     _links: ClassVar[tuple[str, ...]] = ("identity",)
 
     n_estimators: int | None = field(default=None, kw_only=False)
@@ -118,13 +119,22 @@ class Boosting(TreeModel):
         labels = self._weigh_classes(labels, data.classes)
         objective, plan = self._objective(labels[0].target), self._plan(data.classes, callback, earlier)
         self._check_combinations(objective, earlier)
-
-        n_rows, given = tables[0].shape[0], plan.given
-        given.setdefault("max_bins", default_bins(n_rows) if plan.is_default else MOST_BINS)
-        constraints = check_constraints(self.monotonic_cst, self.interaction_cst, data.schema)
-        columns = Columns(
-            data.schema, tables, labels[0], constraints, given["max_bins"], given["random_state"], self.n_jobs
+        refuse_on_shards(
+            {name: bool(getattr(self, name, None)) for name in ("ordered", "metric", "time_limit", "warm_start")}
+            | {f"loss={getattr(self, 'loss', 'lambdarank')!r}": not objective.is_fused}
+            | {"symmetric growth": self.growth == "symmetric", "GOSS": self.sampling == "goss"}
+            | {"derive_columns": plan.derive != "none"}
+            | {
+                "offset": offset is not None,
+                "groups": groups is not None,
+                "splits": splits is not None,
+                "a callback": callback is not None,
+            }
         )
+
+        constraints = check_constraints(self.monotonic_cst, self.interaction_cst, data.schema)
+        max_bins, seed = plan.given.get("max_bins", MOST_BINS), plan.given["random_state"]
+        columns = Columns(data.schema, tables, labels[0], constraints, max_bins, seed, self.n_jobs)
         if earlier:
             earlier, labels = resume(earlier, columns, labels, self.n_jobs)
         trainer = Trainer(columns, labels, objective, self.n_jobs, watcher.get(), earlier.n_rounds if earlier else 0)
@@ -154,7 +164,7 @@ class Boosting(TreeModel):
         if X is None or y is None:
             raise ValueError(f"X{suffix} and y{suffix} go together. Give both{' or neither' if suffix else ''}.")
         features, name = schema.encode(as_table(X), type(self).__name__), f"y{suffix}"
-        if not (n_rows := features.shape[0]):
+        if not combined(n_rows := features.shape[0]):
             raise ValueError(f"X{suffix} has no rows. Give it some.")
         values = check_numbers(y, n_rows, name) if classes is None else number_labels(y, n_rows, classes, name)
         weight = check_weight(weight, n_rows, f"sample_weight{suffix}")
@@ -180,6 +190,8 @@ class Boosting(TreeModel):
         given = {name: value for name in Settings._fields if (value := getattr(self, name)) != AUTO}
         given["random_state"] = draw_seed(self.random_state)
         n_rounds = self.n_estimators
+        if is_sharded() and self.early_stopping:  # one booster: the default blend scouts the table on one machine
+            n_rounds = n_rounds or MOST_ROUNDS
         if earlier and n_rounds is not None and (n_rounds := n_rounds - earlier.n_rounds) < 1:
             raise ValueError(f"With warm_start, n_estimators counts the {earlier.n_rounds} rounds so far. Raise it.")
         if not (callback is None or callable(callback)):
@@ -199,6 +211,8 @@ class Boosting(TreeModel):
             raise ValueError(f"Symmetric trees need a max_depth of at most {MOST_SYMMETRIC_DEPTH}, but it is {depth}.")
         if self.ordered and (objective.revalues_leaves or not objective.is_pointwise):
             raise ValueError("ordered=True needs log loss, squared error, or the Poisson, gamma or Tweedie loss.")
+        if self.monotonic_cst is not None and objective.n_outputs > 1:
+            raise ValueError("monotonic_cst needs a number or two classes: with more, not every probability can rise.")
         if earlier and objective.link != self._link:
             raise ValueError(f"warm_start cannot go on with this loss: the model so far has the {self._link} link.")
 
@@ -213,6 +227,10 @@ class Boosting(TreeModel):
         schema = self._encoder.schema
         names = schema.names or [f"x{position}" for position in range(schema.n_columns)]
         return [column.describe(names) for column in self._encoder.derived]
+
+    def summary(self) -> str:
+        """What the fit chose, as text: its boosters with their settings, and its derived columns."""
+        return summarize(self.derived_columns_, self.boosters_)
 
     def _scores(
         self, X: Any, offset: Any, finish: Finish, shape: tuple[int, ...] = (), dtype: type = np.float64
@@ -241,6 +259,8 @@ class Boosting(TreeModel):
 
     def _to_parts(self) -> Parts:
         parts = super()._to_parts()
+        if np.iterable(groups := self.interaction_cst) and not isinstance(groups, str):  # a file holds no sets
+            parts["parameters"]["interaction_cst"] = [list(group) for group in groups]
         parts["parameters"] |= {name: STORED_FUNCTION for name, value in parts["parameters"].items() if callable(value)}
         return parts | {
             "curve": self.learning_curve_,

@@ -3,34 +3,25 @@
 import threading
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from keyaki._native.draws import draw_for_rows
 from keyaki._native.team import for_each, thread_count
 from keyaki._progress import Report
+from keyaki._shards import combined, is_sharded
 from keyaki.boosting.booster import Booster
 from keyaki.boosting.columns import Columns
 from keyaki.boosting.job import Labels, calls_for_wide_units, make_job
 from keyaki.boosting.objectives import Objective
-from keyaki.boosting.settings import Settings
-from keyaki.table.grid import MOST_BINS
+from keyaki.boosting.settings import Recipe
 
 Item = TypeVar("Item")
 Fold = np.ndarray | None  # the role of each training row, or None if all are to be learned from
 
 _WORK_PER_MEMBER = 50_000
 _MOST_WORK_SIDE_BY_SIDE = 4e6  # of one round. Beyond it, a team loses little by meeting, and needs less memory.
-
-
-class Recipe(NamedTuple):
-    """What sets one booster apart from the others of its model."""
-
-    name: str
-    settings: Settings
-    derived: tuple[int, ...]  # the derived features that it may use
-    most_levels: int = MOST_BINS  # a category with more is seen only through derived features
 
 
 class _Abandoned(Exception):
@@ -49,8 +40,9 @@ class Trainer:
     ) -> None:
         """`labels` are those of the training table, then of any validation table."""
         self.columns, self.labels, self.objective, self.n_jobs = columns, labels, objective, n_jobs
-        self.n_earlier_rounds, self.n_rows = n_earlier_rounds, len(labels[0].target.values)
+        self.n_earlier_rounds, self.n_rows = n_earlier_rounds, combined(len(labels[0].target.values))
         self._is_wide = calls_for_wide_units(objective, labels[0].target)
+        self._may_bundle = not (self._is_wide or is_sharded())
         self._report, self._caller, self._is_abandoned = report, threading.get_ident(), False
 
     @cached_property
@@ -94,10 +86,10 @@ class Trainer:
 
     def start(self, recipe: Recipe, folds: Sequence[Fold], n_recipes: int = 1) -> list[Booster]:
         """A booster for each fold. They share their scratch, and so must take turns."""
-        columns, seed = self.columns, recipe.settings.random_state
+        columns = self.columns
         n_threads = thread_count(self.n_jobs, 2**20) // self.n_side_by_side(n_recipes)
         n_members = thread_count(n_threads, self.objective.n_outputs * columns.work(recipe.derived) / _WORK_PER_MEMBER)
-        tables, constraints = columns.bin(recipe.derived, recipe.most_levels, folds[0], seed, n_members)
+        tables, constraints = columns.bin(recipe, folds[0], n_members, self._may_bundle)
         job = make_job(
             tables,
             self.labels,
@@ -111,6 +103,6 @@ class Trainer:
         boosters = [Booster(job, folds[0])]
         for fold in folds[1:]:
             if columns.has_effects(recipe.derived):
-                tables, _ = columns.bin(recipe.derived, recipe.most_levels, fold, seed, n_members)
+                tables, _ = columns.bin(recipe, fold, n_members, self._may_bundle)
             boosters.append(Booster(job._replace(tables=tables), fold))
         return boosters
