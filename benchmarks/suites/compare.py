@@ -9,7 +9,6 @@ import pandas as pd
 from catboost import CatBoostClassifier, CatBoostRegressor
 from joblib import Parallel, delayed
 from sklearn import dummy, ensemble, linear_model, neighbors, svm, tree
-from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor, make_column_selector, make_column_transformer
 from sklearn.impute import SimpleImputer
@@ -17,7 +16,7 @@ from sklearn.kernel_approximation import Nystroem
 from sklearn.metrics import log_loss, root_mean_squared_error
 from sklearn.model_selection import GridSearchCV, ShuffleSplit, StratifiedShuffleSplit
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler, scale
 
 import keyaki as ky
 from benchmarks.datasets import real_tables
@@ -33,27 +32,25 @@ def _encoder(for_trees):
 
 def _inner(y, is_classification, enough_rows=600, most_rows=None):
     """As many held-out fifths as keyaki takes to choose a setting."""
-    n_rows = min(len(y), most_rows or len(y)) - 1
+    n_rows = min(len(y), most_rows or len(y))
     kind = StratifiedShuffleSplit if is_classification else ShuffleSplit
     n_splits = min(5, -(-enough_rows // (n_rows // 5)))
     return kind(n_splits, test_size=n_rows // 5, train_size=n_rows - n_rows // 5, random_state=0)
 
 
-def _svm(y, is_classification):
+def _svm(X, y, is_classification):
     """With keyaki's shortcuts: C is chosen on 2,000 rows, and over 10,000 rows the kernel is approximated."""
+    exact, linear = (svm.SVC, svm.LinearSVC) if is_classification else (svm.SVR, svm.LinearSVR)
+    search = GridSearchCV(exact(), {"C": [1, 4, 16]}, cv=_inner(y, is_classification, 300, 2000), refit=False)
+    cost = search.fit(_encoder(False).fit_transform(X), y if is_classification else scale(y)).best_params_["C"]
     is_exact = len(y) <= 10_000 or (is_classification and y.max() > 9)
+    machine = exact(C=cost) if is_exact else make_pipeline(Nystroem(n_components=200), linear(C=cost))
     if is_classification:
-        machine = svm.SVC() if is_exact else make_pipeline(Nystroem(n_components=200), svm.LinearSVC())
-    else:
-        machine = svm.SVR() if is_exact else make_pipeline(Nystroem(n_components=200), svm.LinearSVR())
-    name = "C" if is_exact else f"{machine.steps[-1][0]}__C"
-    search = GridSearchCV(machine, {name: [1, 4, 16]}, cv=_inner(y, is_classification, 300, 2000))
-    if is_classification:
-        return CalibratedClassifierCV(search, cv=_inner(y, True).split(y, y))  # the mean of these fits: no refit
-    return TransformedTargetRegressor(search, transformer=StandardScaler())
+        return CalibratedClassifierCV(machine, cv=_inner(y, True))
+    return TransformedTargetRegressor(machine, transformer=StandardScaler())
 
 
-def _scikit_learn(name, y, is_classification):
+def _scikit_learn(name, X, y, is_classification):
     inner, scoring = _inner(y, is_classification), "neg_log_loss" if is_classification else "neg_mean_squared_error"
     side, spread = int(is_classification), 1.0 if is_classification else y.var()
     one_tree = (tree.DecisionTreeRegressor, tree.DecisionTreeClassifier)[side]
@@ -75,10 +72,8 @@ def _scikit_learn(name, y, is_classification):
         case "adaboost":
             model = (ensemble.AdaBoostRegressor, ensemble.AdaBoostClassifier)[side](one_tree(max_depth=3))
         case "svm":
-            model = _svm(y, is_classification)
-            if is_classification:
-                model.cv = list(model.cv)
-    return make_pipeline(_encoder(name in ("tree", "forest", "adaboost")), clone(model))
+            model = _svm(X, y, is_classification)
+    return make_pipeline(_encoder(name in ("tree", "forest", "adaboost")), model)
 
 
 def _fit(name, X, y, is_classification, threads):
@@ -86,7 +81,7 @@ def _fit(name, X, y, is_classification, threads):
     if name == "boosting":
         kind, categories = CatBoostClassifier if is_classification else CatBoostRegressor, X.select_dtypes("category")
         return kind(cat_features=list(categories), thread_count=threads, verbose=0, allow_writing_files=False).fit(X, y)
-    model = _scikit_learn(name, y, is_classification)
+    model = _scikit_learn(name, X, y, is_classification)
     return (model.set_params(**{f"{model.steps[-1][0]}__n_jobs": threads}) if name == "forest" else model).fit(X, y)
 
 
@@ -128,7 +123,7 @@ def run(options):
             X, y = _load(options.data, entry)
             task = "regression" if entry["task"] == "regression" else "classification"
             if not rows:
-                ky.compare(X[::4][:300], y[::4][:300], task=task)  # loads the compiled code
+                ky.compare(X, y, task=task)  # loads the compiled code
             ours, seconds = _timed(ky.compare, X, y, task=task, n_jobs=options.threads)
             cells = [f"{name}, {len(X):,} × {X.shape[1]}", figure(seconds), "", ""]
             cells += [f"{ours.winner} {figure(ours[ours.winner].score, 4)}", ""]
