@@ -114,7 +114,7 @@ def _likely_columns(train: Sample, comparison: Comparison) -> list[int]:
     """All columns, or of very many, those that a small forest uses most."""
     if train.table.n_columns <= _MOST_COLUMNS:
         return list(range(train.table.n_columns))
-    task, _, seed, n_jobs = comparison.study.context
+    task, _, seed, n_jobs, _ = comparison.study.context
     scout = make_estimator("forest", task, seed, n_estimators=30, max_depth=10, max_features="sqrt")
     gains = fit_honestly(scout, train.thin(5 * _MOST_ROWS, seed), seed, n_jobs).feature_importances_
     return np.argsort(-gains, kind="stable")[:_MOST_COLUMNS].tolist()
@@ -123,7 +123,7 @@ def _likely_columns(train: Sample, comparison: Comparison) -> list[int]:
 def _tree(comparison: Comparison, branches: list[tuple[int, str, str]]) -> Section:
     """Fills `branches`."""
     study = comparison.study
-    (task, _, seed, _), sample, split = study.context, study.problem.sample, study.splits[0]
+    (task, _, seed, *_), sample, split = study.context, study.problem.sample, study.splits[0]
     train, test = sample.take(split.train).thin(_TREE_ROWS, seed), sample.take(split.test)
     tree = fit_honestly(make_estimator("tree", task, seed, **_TREE_SIZE, min_samples_leaf=0.02), train, seed)
     for branch in tree._outline():

@@ -15,19 +15,23 @@ from keyaki.selection.sample import Sample
 from keyaki.selection.splits import inner_splits
 
 ENOUGH_INNER_ROWS = 600
-_ENOUGH_ROWS_TO_STOP = 3000
+_ROWS_TO_STOP, _ROWS_TO_STOP_QUICKLY = 3000, 150  # the latter for each output
 
 
-def fit_honestly(template: Any, sample: Sample, seed: int, n_jobs: int | None = None) -> Any:
-    """A fitted copy of `template`. `n_jobs` applies to keyaki's estimators that have none of their own."""
+def fit_honestly(template: Any, sample: Sample, seed: int, n_jobs: int | None = None, is_quick: bool = False) -> Any:
+    """A fitted copy of `template`. `n_jobs` applies to keyaki's estimators that have none of their own.
+
+    If `is_quick`, early stopping watches fewer rows.
+    """
     model, extras = clone(template), dict[str, Any]()
     parameters = model.get_params(deep=False)
     borrows_jobs = isinstance(model, Estimator) and parameters.get("n_jobs", 1) is None
     is_ordered = sample.groups is not None or sample.times is not None
     if isinstance(model, Estimator) and parameters.get("early_stopping"):
         sample = sample.with_copies_merged()
-        if is_ordered:
-            extras = {"splits": inner_splits(sample, _ENOUGH_ROWS_TO_STOP, seed) or None}
+        if is_ordered or is_quick:
+            enough_rows = _ROWS_TO_STOP_QUICKLY * max(sample.target.n_classes - 1, 1) if is_quick else _ROWS_TO_STOP
+            extras = {"splits": inner_splits(sample, enough_rows, seed) or None}
     elif has_fit_parameter(model, "splits") and (parameters.get("ccp_alpha") == "cv" or parameters.get("probability")):
         extras = {"splits": inner_splits(sample, ENOUGH_INNER_ROWS, seed) or None}
     elif isinstance(parameters.get("cv", ()), int | None):

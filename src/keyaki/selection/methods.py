@@ -32,6 +32,7 @@ class Context(NamedTuple):
     metric: Metric
     seed: int
     n_jobs: int | None
+    is_final: bool = False  # the fit to all rows, which is worth more care than one fold's
 
 
 class Fitted(NamedTuple):
@@ -59,7 +60,7 @@ def make_estimator(name: str, task: Task, seed: int | None = None, **settings: A
 
 def _fit(name: str, sample: Sample, context: Context, **settings: Any) -> Any:
     estimator = make_estimator(name, context.task, context.seed, **settings)
-    return fit_honestly(estimator, sample, context.seed, context.n_jobs)
+    return fit_honestly(estimator, sample, context.seed, context.n_jobs, is_quick=not context.is_final)
 
 
 def _as_it_comes(name: str, sample: Sample, context: Context) -> Fitted:

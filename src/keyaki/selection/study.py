@@ -91,7 +91,7 @@ class Study:
     def refit(self, method: Method) -> tuple[Fitted, list[str]]:
         """The method fitted to all rows, and its warnings."""
         with collecting_warnings() as notes:
-            fitted = method.fit(self.problem.sample, self.context)
+            fitted = method.fit(self.problem.sample, self.context._replace(is_final=True))
         return fitted, notes
 
     def finish(self, model: Any, method: Method) -> None:
