@@ -8,6 +8,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 
 from keyaki._parameters import N_JOBS, Allowed
+from keyaki._shards import combined
 from keyaki.base import Estimator
 from keyaki.linear.design import Design
 from keyaki.linear.objective import Solution
@@ -91,14 +92,14 @@ class LinearModel(Estimator):
             matrix, terms.mean if self.fit_intercept and centres else None, self.fit_intercept, self.n_jobs
         )
         training = Training(terms, design, weighted, classes, slice(None), target.weight)
-        if weighted.weight is None or weighted.weight.all():
+        if weighted.weight is None or not combined(not weighted.weight.all()):
             return training
         return training.take_rows(np.flatnonzero(weighted.weight))
 
-    def _warn_unless_converged(self, solution: Solution) -> None:
+    def _warn_unless_converged(self, solution: Solution, stacklevel: int = 4) -> None:
         if not solution.converged:
             message = f"{type(self).__name__} stopped before it converged. Raise max_iter, tol or the penalty."
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel)
 
     def _adopt_solution(self, training: Training, solution: Solution) -> None:
         terms, design, coefs = training.terms, training.design, solution.coefs
