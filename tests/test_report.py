@@ -8,9 +8,9 @@ import subprocess
 
 import numpy as np
 import pytest
+from test_selection import noisy
 
 import keyaki as ky
-from test_selection import noisy
 
 HOSTILE = '</pre></title><script>document.title = "run"</script><img src=x>$a_b$ {{ 7 * 7 }}' + "long" * 20
 
