@@ -12,7 +12,18 @@ from keyaki.pairwise.blocks import for_each_block
 from keyaki.pairwise.rows import Rows, combine_rows
 from keyaki.store.checks import array_part, require
 from keyaki.store.container import Parts
-from keyaki.svm.kernels import DEGREE, KERNELS, LINEAR, RBF, Kernel, Sources, Space, add_sums, choose_centre, rounding_error
+from keyaki.svm.kernels import (
+    DEGREE,
+    KERNELS,
+    LINEAR,
+    RBF,
+    Kernel,
+    Sources,
+    Space,
+    add_sums,
+    choose_centre,
+    rounding_error,
+)
 
 
 class Group(NamedTuple):
