@@ -81,6 +81,6 @@ def test_in_a_browser(report, width, tmp_path):
     assert page["overflow"] == page["n_scripts"] == 0
     assert len(page["pictures"]) >= 5
     assert all(250 <= size <= width for size in page["pictures"])
-    assert page["fonts"] in (["loaded"], ["unloaded"])  # the latter where the machine has its own
+    assert page["fonts"] == ["loaded"]
     assert page["verdict_ends"] < 400
     assert "<b>する</b>" in page["text"]

@@ -147,7 +147,7 @@ class Study:
         flatters = is_leak or metric.sign * (before.value - after.value) > math.hypot(*errors)
         how, usual = ("Without that", "with it") if is_leak else (f"Scored by {doubt.kind}", "otherwise")
         scores = f"{how}, {metric.label} is {figure(after.value, errors[1])}, against {figure(before.value, errors[0])}"
-        ending = f". {doubt.advice}" if flatters else ", so that does no harm"
+        ending = f". {doubt.advice}" if flatters else ", which is no clear loss"
         return Finding(doubt.kind, f"{doubt.text}. {scores} {usual}{ending}", doubt.columns, after.value, flatters)
 
 
