@@ -320,3 +320,10 @@ def test_comments_and_ruled_lines_are_skipped_and_said(read, content):
     reading = read(content)
     assert_frame_equal(reading.frame, TWIN)
     assert "Skipped" in said(reading)
+
+
+def test_a_total_without_a_label_may_mix_sums_and_means(read):
+    reading = read(CLEAN + ",2.83,18,\n")
+    assert_frame_equal(reading.frame, TWIN)
+    assert "closing total" in said(reading)
+    assert len(read(CLEAN + ",2.83,5,\n").frame) == 5

@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit
+from sklearn.model_selection import GroupKFold
 
+import keyaki as ky
 from keyaki.svm.calibration import Calibration, calibrate, fit_sigmoid, one_against_one, one_against_rest
 from keyaki.table.target import Target
 
@@ -49,3 +51,13 @@ def test_rows_are_scored_unseen_and_weightless_classes_get_nothing(contests):
     assert probabilities.argmax() == 1
     assert probabilities[0] < 1e-3
     assert probabilities.sum() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("kind", [ky.SVC, ky.LinearSVC])
+def test_probabilities_are_calibrated_on_the_given_splits(kind):
+    """A group's rows are copies with one random label, so only shuffled folds find a signal."""
+    rng, groups = np.random.default_rng(0), np.repeat(np.arange(40), 6)
+    X, y = rng.normal(size=(40, 60))[groups], (np.arange(40) % 2)[groups]
+    splits = list(GroupKFold(5).split(X, y, groups))
+    shuffled, grouped = (kind(probability=True).fit(X, y, splits=each).predict_proba(X) for each in (None, splits))
+    assert grouped.max() < 0.85 < shuffled.max()

@@ -110,8 +110,10 @@ def _is_total(row: Row, above: list[Row], layout: Layout) -> bool:
         return True
     figures = _figures([*above, row], layout)
     if label is None:
-        sums = [(own, rest.sum()) for own, rest in figures if own and (rest != 0).sum() > 2]
-        return bool(sums) and all(abs(own - total) <= 1e-9 * abs(total) for own, total in sums)
+        telling = [(own, rest) for own, rest in figures if own and (rest != 0).sum() > 2]
+        others = [(own, rest) for own, rest in telling if abs(own - rest.sum()) > 1e-9 * abs(own)]
+        # Beside its sums, a total may hold rates and means.
+        return len(others) < len(telling) and all(rest.min() <= own <= rest.max() for own, rest in others)
     if _MEAN.fullmatch(words[label]):
         return any(abs(own - rest.mean()) <= 0.01 * abs(own) for own, rest in figures)
     # At least the sum, as a large file's earlier rows are not here.

@@ -69,6 +69,11 @@ class Calibration(NamedTuple):
         return cls(contests, slopes, intercepts)
 
 
+def among_kept_rows(splits: Any, kept: np.ndarray) -> Any:
+    """Splits of the user's rows, or None, as places in `kept`."""
+    return splits and [[np.flatnonzero(np.isin(kept, rows)) for rows in split] for split in splits]
+
+
 def calibrate(
     fit_and_score: FitAndScore, contests: np.ndarray, target: Target, seed: int, splits: Any = None
 ) -> Calibration:

@@ -11,7 +11,7 @@ from sklearn.utils.metaestimators import available_if
 from keyaki._parameters import Allowed, OneOf, draw_seed
 from keyaki.store.checks import array_part
 from keyaki.store.container import Parts
-from keyaki.svm.calibration import N_FOLDS, Calibration, calibrate, one_against_one
+from keyaki.svm.calibration import N_FOLDS, Calibration, among_kept_rows, calibrate, one_against_one
 from keyaki.svm.exact import announce_if_long
 from keyaki.svm.model import SHARED_RULES, KernelModel
 from keyaki.table.class_weights import class_factors
@@ -250,7 +250,7 @@ class SVC(ClassifierMixin, KernelModel):
             return scores
 
         fit = fit_with(bounds)
-        splits = splits and [[np.flatnonzero(np.isin(training.rows, rows)) for rows in split] for split in splits]
+        splits = among_kept_rows(splits, training.rows)
         calibration = calibrate(fit_and_score, contests, training.target, seed, splits) if self.probability else None
         self._adopt_fit(training, fit)
         self._contests, self._calibration, self.class_weight_ = contests, calibration, class_weight

@@ -15,7 +15,7 @@ from keyaki.linear.model import COMMON_REFERENCE, COMMON_RULES, NEVER, LinearCla
 from keyaki.linear.objective import Penalty, Solution
 from keyaki.linear.proximal import Proximal
 from keyaki.store.container import Parts
-from keyaki.svm.calibration import Calibration, calibrate, one_against_rest
+from keyaki.svm.calibration import Calibration, among_kept_rows, calibrate, one_against_rest
 from keyaki.svm.linear_loss import MarginLoss, Margins
 from keyaki.svm.linear_solver import solve_exactly
 from keyaki.svm.linear_sweeps import Sweeper
@@ -217,8 +217,8 @@ class LinearSVC(LinearClassifier, _LinearMachine):
         self.categorical_features = categorical_features
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn from a table and its labels. A row's weight multiplies its C."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, splits: Any = None) -> Self:
+        """Learn from a table and its labels. A row's weight multiplies its C. `splits` are as for `SVC.fit`."""
         with one_blas_thread():
             training, seed = self._prepare_machine(X, y, sample_weight), draw_seed(self.random_state)
             if self.penalty == "l1" and (self.loss, self.solver) != ("squared_hinge", "exact"):
@@ -233,7 +233,8 @@ class LinearSVC(LinearClassifier, _LinearMachine):
                 training.target._replace(weight=training.sample_weight),
             )
             contests = one_against_rest(target.n_classes)
-            calibration = calibrate(fit_and_score, contests, target, seed) if self.probability else None
+            splits = splits if isinstance(training.rows, slice) else among_kept_rows(splits, training.rows)
+            calibration = calibrate(fit_and_score, contests, target, seed, splits) if self.probability else None
             self._warn_unless_converged(solution)
             self._adopt_solution(training, solution)
         self._calibration = calibration
