@@ -24,3 +24,8 @@ def keyaki(tmp_path, monkeypatch, capsys):
         return Outcome(stop.value.code or 0, *capsys.readouterr())
 
     return run
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Packed bytes hold the time of packing, and the test processes must agree on every test's name."""
+    return argname if isinstance(val, bytes) else None
