@@ -281,7 +281,7 @@ FILES = {
     ("command", "message"),
     [
         ("inspect absent.csv", "absent.csv: no such file"),
-        ("inspect .", ".: Is a directory"),
+        ("inspect .", ". is a folder"),
         ("inspect t.csv --date-order dm", "--date-order must be 'dmy', 'mdy' or 'ymd'"),
         ("inspect t.csv --text kinds", "t.csv: There is no column 'kinds'. Did you mean 'kind'?"),
         ("fit t.csv", "t.csv: Name the column to predict with --target"),
