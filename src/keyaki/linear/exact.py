@@ -161,11 +161,11 @@ class Tall:
             for first in range(start, stop, step):
                 rows = slice(first, min(first + step, stop))
                 block = (np.column_stack([design.block(rows), target[rows]]) - means) * np.sqrt(weight[rows, None])
-                triangle = np.linalg.qr(np.vstack([triangle, block]), "r")
+                triangle = _triangle_of([triangle, block])
             return triangle
 
         triangles = combined(in_ranges(design.n_rows, design.n_rows * side**2 / 2, design.n_jobs, task, side**3))
-        return triangles[0] if len(triangles) == 1 else np.linalg.qr(np.vstack(triangles), "r")
+        return triangles[0] if len(triangles) == 1 else _triangle_of(triangles)
 
 
 class Wide:
@@ -210,3 +210,8 @@ class Wide:
         left, lengths, right = np.linalg.svd(block, full_matrices=False)
         is_kept = lengths > lengths[0] * np.finfo(float).eps * max(block.shape)
         return left[:, is_kept], lengths[is_kept], right[is_kept]
+
+
+def _triangle_of(blocks: list[np.ndarray]) -> np.ndarray:
+    """R of the QR factorisation of these blocks of rows."""
+    return np.asarray(np.linalg.qr(np.vstack(blocks), "r"))
