@@ -17,7 +17,7 @@ from keyaki.cart.plot import SOME_LEVELS, Plot
 from keyaki.cart.tree import Tree
 from keyaki.losses import LANES
 from keyaki.reading.legend import survey
-from keyaki.store.checks import array_part, require
+from keyaki.store.checks import are_rising, are_starts, array_part, require
 from keyaki.store.container import Parts
 from keyaki.table.class_weights import weigh_rows
 from keyaki.table.encoder import Encoder
@@ -189,19 +189,32 @@ class Committee(TreeModel):
             members = [
                 Outsider(type(self._template())._from_parts(each), columns) for each, columns in parts["members"]
             ]
-            require(
-                members
-                and all(
-                    set(columns) <= set(range(self.n_features_in_)) for _, columns in members if columns is not None
-                )
-            )
+            require(members)
+            for member in members:
+                self._check_member(member)
         else:
             trees = ensemble_from_parts(parts["trees"], self._encoder.n_features, len(getattr(self, "classes_", [0])))
             require(trees.leaf_values.shape[1] == len(trees.baseline))
-            importances = sparse.csr_array(tuple(parts["importances"]), (len(trees.tree_outputs), self.n_features_in_))
-            importances.check_format(full_check=True)
+            importances = _importances_from_parts(parts["importances"], len(trees.tree_outputs), self.n_features_in_)
             members = Grove(trees, importances, array_part(parts["legend"], np.float64, 3, self._encoder.n_features))
         self._adopt_members(members, self._encoder, parts["classes"])
+        require(not isinstance(members, Grove) or np.isfinite(self._predictor.ensemble.leaf_values).all())
+
+    def _check_member(self, member: Outsider) -> None:
+        """A member from a file may have only this model's columns and classes, which it knows by number."""
+        estimator, columns = member
+        require(columns is None or (columns.ndim == 1 and are_rising(columns, self.n_features_in_)))
+        if hasattr(self, "classes_"):
+            require(are_rising(estimator.classes_, len(self.classes_)))
+        require(estimator.n_features_in_ == (self.n_features_in_ if columns is None else len(columns)))
+
+
+def _importances_from_parts(parts: list[Any], n_trees: int, n_columns: int) -> sparse.csr_array:
+    """SciPy's loops check no bounds either, and its `check_format` passes any row starts that end in 0."""
+    shares, columns, starts = parts
+    require(are_starts(array_part(starts, np.int64, n_trees + 1)))
+    require(((array_part(columns, np.int64, starts[-1]) >= 0) & (columns < n_columns)).all())
+    return sparse.csr_array((array_part(shares, np.float64, len(columns)), columns, starts), (n_trees, n_columns))
 
 
 def finished(raw: np.ndarray, finish: Finish, shape: tuple[int, ...], dtype: type) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from keyaki._native.compile import inlined, kernel
-from keyaki.store.checks import array_part, require
+from keyaki.store.checks import are_starts, array_part, require
 from keyaki.store.container import Parts
 from keyaki.table.matrix import Matrix
 from keyaki.table.matrix_moments import LARGEST
@@ -56,7 +56,7 @@ class Rows(NamedTuple):
     def from_parts(cls, parts: Parts, is_dense: np.ndarray) -> Self:
         dense = array_part(parts["dense"], np.float64, None, int(is_dense.sum()))
         starts = array_part(parts["starts"], np.int64, len(dense) + 1)
-        require(starts[0] == 0 and (np.diff(starts) >= 0).all())
+        require(are_starts(starts))
         columns = array_part(parts["columns"], np.int32, int(starts[-1]))
         values = array_part(parts["values"], np.float64, len(columns))
         rows = cls(dense, starts, columns, values, len(is_dense) - dense.shape[1])

@@ -10,7 +10,7 @@ from keyaki._native.memory import aligned_zeros
 from keyaki._parameters import Allowed
 from keyaki.pairwise.blocks import for_each_block
 from keyaki.pairwise.rows import Rows, combine_rows
-from keyaki.store.checks import array_part, require
+from keyaki.store.checks import are_rising, array_part, require
 from keyaki.store.container import Parts
 from keyaki.svm.kernels import (
     DEGREE,
@@ -124,8 +124,8 @@ class Machine:
         require(Allowed(float, 0).admits(gamma) and Allowed(float).admits(coef0) and DEGREE.admits(degree))
         vectors, groups = Rows.from_parts(parts["vectors"], is_dense), [Group(**group) for group in parts["groups"]]
         for outputs, coefficients in groups:
-            require((np.diff(array_part(outputs, np.int64, None), prepend=-1, append=n_outputs) > 0).all())
-            require(np.isfinite(array_part(coefficients, np.float64, len(outputs), None)).all())
+            require(are_rising(array_part(outputs, np.int64, None), n_outputs))
+            require((np.abs(array_part(coefficients, np.float64, len(outputs), None)) < 2.0**1023).all())
         require(groups and sum(group.coefficients.shape[1] for group in groups) == vectors.n_rows)
         intercepts = array_part(parts["intercepts"], np.float64, n_outputs)
         require(np.isfinite(intercepts).all())

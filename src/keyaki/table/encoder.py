@@ -112,6 +112,7 @@ def _check_schema(schema: Schema) -> None:
             require({type(level) for level in kind.levels} <= ({str} if kind.is_text else {int, float}))
         else:
             require(isinstance(kind, NumberType | TimeType) and type(kind.origin) is int)
+            require(type(getattr(kind, "zoned", False)) is bool)
             require(abs(kind.origin) < (2**64 if isinstance(kind, NumberType) else 2**40))
 
 

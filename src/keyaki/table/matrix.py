@@ -22,7 +22,7 @@ from scipy import sparse
 
 from keyaki._native.compile import kernel
 from keyaki._shards import combined
-from keyaki.store.checks import array_part, require
+from keyaki.store.checks import are_rising, array_part, require
 from keyaki.store.container import Parts
 from keyaki.table.derived import CalendarPart, Derived, LevelStatistic, learn_derived
 from keyaki.table.encoder import Encoder
@@ -208,7 +208,8 @@ class Terms:
         )
         n_levels = array_part(parts["n_levels"], np.int64, len(categories))
         for places, bound in (numbers, encoder.n_features), (flagged, len(numbers)), (categories, encoder.n_features):
-            require((np.diff(places, prepend=-1, append=bound) > 0).all())
+            require(are_rising(places, bound))
+        require(len(numbers) + len(encoder.n_levels) >= encoder.schema.n_columns)
         is_category = np.isin(np.arange(encoder.schema.n_columns), list(encoder.n_levels))
         require(np.array_equal(numbers[numbers < len(is_category)], np.flatnonzero(~is_category)))
         for feature, count in zip(categories.tolist(), n_levels.tolist(), strict=True):
