@@ -163,3 +163,12 @@ def test_timestamps_of_a_web_form(read):
 
 def test_a_colon_among_numbers_is_missing(read):
     assert read(["6.2 ", ": ", "5.3 "]).to_list() == [6.2, None, 5.3]
+
+
+@pytest.mark.parametrize(
+    ("cells", "wanted"),
+    [("AA Aa aa Aa", "AA Aa aa Aa"), ("AaBb AABB aabb", "AaBb AABB aabb"), ("AA aa AA BB", "AA AA AA BB")],
+)
+def test_case_is_kept_in_genotypes(cells, wanted, tmp_path):
+    (tmp_path / "table").write_text("n,kind\n" + "".join(f"1,{cell}\n" for cell in cells.split()))
+    assert ky.read_table(tmp_path / "table")["kind"].to_list() == wanted.split()

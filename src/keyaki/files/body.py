@@ -121,7 +121,8 @@ def _is_total(row: Row, above: list[Row], layout: Layout) -> bool:
 
 
 def _label(cell: str) -> str:
-    return re.sub(r"^\W+|\W+$|(?<![a-z])\s+|(?<=grand)\s+", "", unicodedata.normalize("NFKC", cell).lower())
+    word = unicodedata.normalize("NFKC", cell.strip()[:200]).lower()  # the pattern is slow on a long run of marks
+    return re.sub(r"^\W+|\W+$|(?<![a-z])\s+|(?<=grand)\s+", "", word)
 
 
 def _figures(rows: list[Row], layout: Layout) -> list[tuple[float, np.ndarray]]:

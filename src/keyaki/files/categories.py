@@ -29,7 +29,7 @@ def tidy_text(text: pl.Series, extra_missing: Collection[str] | None) -> tuple[p
     trimmed = {level: unicodedata.normalize("NFC", trim(level)) for level in levels}
     keys = {spelling: fold(spelling) for spelling in trimmed.values() if spelling not in missing}
     merged = {}
-    if len(set(keys.values())) < len(keys):
+    if len(set(keys.values())) < len(keys) and not _are_genotypes(keys):
         counts: Counter[str] = Counter()
         for level, count in text.drop_nulls().to_frame("level").group_by("level", maintain_order=True).len().rows():
             counts[trimmed[level]] += count
@@ -37,6 +37,12 @@ def tidy_text(text: pl.Series, extra_missing: Collection[str] | None) -> tuple[p
         merged = {spelling: commonest[key] for spelling, key in keys.items() if commonest[key] != spelling}
     final = {level: None if new in missing else merged.get(new, new) for level, new in trimmed.items()}
     return _respell(text, final), merged
+
+
+def _are_genotypes(spellings: Collection[str]) -> bool:
+    """As AA, Aa and aa, or AaBb, where case is the whole meaning."""
+    are_pairs = all(re.fullmatch(r"(?:([a-z])/?\1)+", spelling.lower()) for spelling in spellings)
+    return are_pairs and not all(spelling.isupper() or spelling.islower() for spelling in spellings)
 
 
 def _may_have_padding(text: pl.Series) -> bool:
@@ -57,7 +63,9 @@ def _respell(text: pl.Series, spellings: dict[str, str | None]) -> pl.Series:
 def _as_resaved(cell: str) -> str:
     """What survives a spreadsheet, which turns 007 into 7 and may turn yes into TRUE."""
     key = fold(cell)
-    return str(TRUTH[key]) if key in TRUTH else re.sub(r"^0*([0-9]+)(\.0+)?$", r"\1", key)
+    if number := re.fullmatch(r"([0-9]+)(?:\.0+)?", key):
+        return number[1].lstrip("0") or "0"
+    return str(TRUTH.get(key, key))
 
 
 class Spellings:

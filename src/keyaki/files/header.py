@@ -4,13 +4,19 @@ import re
 import unicodedata
 from collections import Counter
 
+from keyaki.files.limits import MOST_PREFIX_CHARACTERS
 from keyaki.files.numbers import UNITS
 from keyaki.files.source import Row
 from keyaki.files.words import PADDING
 
 MADE_UP_NAME = re.compile(r"column_\d+")
-_UNIT_WORDS = "s h d t K V A W Hz Pa hPa kPa ppm ppb deg Volts year years yr days count unit units 単位"
+_UNIT_WORDS = (
+    "s h d t K V mV A mA W MJ Hz Pa hPa kPa mbar ppm ppb mol umol ° deg degC degF degrees Volts "
+    "m^2 m^3 year years yr days count unit units 単位"
+)
 _UNITS = {*UNITS, *_UNIT_WORDS.split(), "-"}
+# A data logger follows its names with their units, whatever those are, and then with how each was sampled.
+_SAMPLINGS = {"Smp", "Avg", "Tot", "Min", "Max", "Std", "Med", "WVc", "TMn", "TMx", "SMM"}
 
 
 def is_units(row: Row) -> bool:
@@ -19,12 +25,18 @@ def is_units(row: Row) -> bool:
     return sum(are_units) * 2 > len(cells)
 
 
+def is_samplings(row: Row) -> bool:
+    return {cell.strip() for cell in row.filled} <= _SAMPLINGS
+
+
 def name_columns(header: list[Row], above: list[Row], length: int, first_used: int) -> tuple[list[str], set[str]]:
     """Distinct names, and those among them that had to be made up.
 
     A column takes its lowest name that is not a unit. Where that is empty or shared, the rows over it help,
     those `above` the header included. Made-up names count from the column at `first_used`.
     """
+    if len(header) > 2 and is_samplings(header[-1]) and _are_distinct(header[-3]):
+        header = header[:-2]
     if len(header) > 1:
         upper = _positions(header[0]) if _are_distinct(header[0]) else None
         header = [header[0], *(row for row in header[1:] if not _adds_nothing(row, upper))]
@@ -33,7 +45,7 @@ def name_columns(header: list[Row], above: list[Row], length: int, first_used: i
         cells = [_clean(cell) for cell in row.cells[:length]] + [""] * (length - len(row.cells))
         counts, group = Counter(names), ""
         for j, (name, cell) in enumerate(zip(names, cells, strict=True)):
-            group = cell or group  # a group's name stands only over its first column
+            group = cell[:MOST_PREFIX_CHARACTERS] or group  # a group's name stands only over its first column
             if not name:
                 names[j] = cell
             elif counts[name] > 1 and group != name:
@@ -64,11 +76,12 @@ def _adds_nothing(row: Row, named: set[int] | None) -> bool:
 
 
 def _clean(cell: str) -> str:
-    return re.sub(r"\s*[\r\n]\s*", " ", unicodedata.normalize("NFC", cell).strip(PADDING))
+    return " ".join(filter(None, map(str.strip, re.split("[\r\n]", unicodedata.normalize("NFC", cell).strip(PADDING)))))
 
 
 def make_distinct(names: list[str]) -> list[str]:
-    """A repeated name gets _2, _3 and so on."""
+    """A repeated name gets _2, _3 and so on. One that polars would take for a pattern of names gets _."""
+    names = [f"{name}_" if name == "*" or name[:1] + name[-1:] == "^$" else name for name in names]
     taken, last_numbers, distinct = set(names), dict[str, int](), []
     for name in names:
         new = name

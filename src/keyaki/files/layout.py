@@ -10,7 +10,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from keyaki.files import dates, numbers
-from keyaki.files.header import MADE_UP_NAME, is_replaced, is_units, name_columns
+from keyaki.files.header import MADE_UP_NAME, is_replaced, is_samplings, is_units, name_columns
 from keyaki.files.limits import check_columns
 from keyaki.files.options import Options
 from keyaki.files.source import Lines, Remark, Row
@@ -150,7 +150,8 @@ class _Head:
             are_no_units = {cell.strip() for cell in self.rows[i].filled} == {"-"}
             return are_no_units or (is_unfinished and self.is_scale(i))
         names = cells_that_clash(self.rows[i], self.kinds)
-        return is_unfinished or is_units(self.rows[i]) or len(set(names) - {"x", "X"}) > 1
+        is_known = is_units(self.rows[i]) or is_samplings(self.rows[i])
+        return is_unfinished or is_known or len(set(names) - {"x", "X"}) > 1
 
     def find_header(self, expected: Collection[str]) -> range:
         """The header's rows. If there are none, the range begins where the data do."""
@@ -189,7 +190,8 @@ def find_layout(rows: list[Row], options: Options, expected: Collection[str], ma
     first_used = min(head.used, default=0)
     names, unnamed = name_columns(header, [], length, first_used)
     if header and options.header is None:
-        while top and not head.follows_gap(top) and head.n_filled[top - 1] > 1:
+        highest = max(top - _MOST_HEADER_ROWS, 0)
+        while top > highest and not head.follows_gap(top) and head.n_filled[top - 1] > 1:
             top -= 1
         qualified = name_columns(header, rows[top : found.start], length, first_used)
         top, (names, unnamed) = found.start if qualified[0] == names else top, qualified

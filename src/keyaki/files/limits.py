@@ -5,6 +5,8 @@ MOST_CELL_CHARACTERS = 1_000_000
 MOST_LINE_BYTES = 32 * 2**20
 MOST_LIBSVM_INDEX = 10_000_000
 MOST_EMPTY_CELLS = 20_000_000  # those that a file does not write out, yet each takes memory
+MOST_PREFIX_CHARACTERS = 500  # of a group's or a JSON object's name, which all the columns under it repeat
+MOST_JSON_DEPTH = 100
 _ALWAYS_UNPACKED = 256 * 2**20
 _MOST_PACKING = 250
 

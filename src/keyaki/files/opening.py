@@ -32,6 +32,7 @@ _OTHER_FORMATS = {
     rb"\xd0\xcf\x11\xe0": "an old or password-protected Excel file",
     rb"\x89KEYAKI": "a keyaki model",
     rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf": "packed by something other than gzip",
+    rb"(?i)(?:\xef\xbb\xbf)?(?:\s|%[^\n]*+)*+@relation\s": "in Weka's ARFF format",
     rb"%PDF-": "a PDF document",
     rb"\s*<(?:\?xml|!DOCTYPE|!doctype|html|table)": "HTML or XML",
     rb"\s*\[\s*[{\[]": "one JSON array, not JSON Lines",

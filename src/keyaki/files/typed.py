@@ -1,15 +1,24 @@
 """Parquet and JSON Lines, which name their own columns and need no layout."""
 
 import json
+import math
 import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from keyaki.files.header import make_distinct
-from keyaki.files.limits import check_cell, check_columns, check_sparseness, check_unpacked
+from keyaki.files.limits import (
+    MOST_JSON_DEPTH,
+    MOST_PREFIX_CHARACTERS,
+    check_cell,
+    check_columns,
+    check_sparseness,
+    check_unpacked,
+)
 from keyaki.files.records import read_line
 from keyaki.files.source import Batch, PlainColumns, Remark, Source
 from keyaki.files.words import match_names
@@ -29,7 +38,7 @@ class Parquet(Source):
 
     def __init__(self, path: Path) -> None:
         self._rows = pl.scan_parquet(path.resolve(), glob=False, hive_partitioning=False)
-        self.names = self._rows.collect_schema().names()
+        self.names = make_distinct(self._rows.collect_schema().names())
         check_columns(len(self.names))
         self._n_rows = self._rows.select(pl.len()).collect().item()
         check_unpacked(self._n_rows * len(self.names), path.stat().st_size)
@@ -38,6 +47,7 @@ class Parquet(Source):
         step = max(BATCH_CELLS // max(len(self.names), 1), 1000)
         for start in range(0, max(self._n_rows, 1), step):
             cells = self._rows.slice(start, step).collect()
+            cells.columns = self.names
             yield Batch(cells, range(start + 1, start + 1 + cells.height))
 
 
@@ -84,16 +94,33 @@ def _parse(data: bytes, first_line: int) -> Batch:
     comments = [number for number, text in records.items() if text.startswith(_COMMENT_MARKS)]
     for number in comments:
         del records[number]
+    for number, text in records.items():
+        if text.count(b"{") + text.count(b"[") > MOST_JSON_DEPTH and _depth(text) > MOST_JSON_DEPTH:
+            raise ValueError(f"Line {number} is nested past the limit of {MOST_JSON_DEPTH} levels. Flatten it.")
     try:
         frame = _read_records(data, len(records))
     except pl.exceptions.PolarsError:
         frame = None
     if frame is None or frame.height != len(records):
         tamed = "\n".join(_tame(text, number) for number, text in records.items())
-        frame = _read_records(tamed.encode(), len(records)) if records else pl.DataFrame()
+        frame = _read_tamed(tamed, len(records)) if records else pl.DataFrame()
     columns = [flat for column in frame for flat in _flatten(column)]
     cells = pl.DataFrame(dict(zip(make_distinct([column.name for column in columns]), columns, strict=True)))
     return Batch(cells, list(records), {Remark("Skipped comments"): comments} if comments else {})
+
+
+def _depth(record: bytes) -> int:
+    marks = np.frombuffer(re.sub(rb'"(?:[^"\\]++|\\.)*+"?|[^][{}"]+', b"", record), np.uint8)
+    return int(np.where(np.isin(marks, list(b"[{")), 1, -1).cumsum().max(initial=0))
+
+
+def _read_tamed(text: str, n_records: int) -> pl.DataFrame:
+    try:
+        return _read_records(text.encode(errors="replace"), n_records)
+    except pl.exceptions.SchemaError:
+        raise ValueError(
+            "A key holds a list or an object in some records, and something else in others. Give each key one form."
+        ) from None
 
 
 def _read_records(data: bytes, n_records: int) -> pl.DataFrame:
@@ -113,9 +140,13 @@ def _tame(record: bytes, line: int) -> str:
 
     try:
         fields = json.loads(
-            record, parse_constant=lambda word: None if word == "NaN" else word, object_hook=without_booleans
+            record,
+            parse_int=lambda digits: int(digits) if len(digits) < 19 else digits,
+            parse_float=lambda digits: number if math.isfinite(number := float(digits)) else digits,
+            parse_constant=lambda word: None if word == "NaN" else word,
+            object_hook=without_booleans,
         )
-        return json.dumps({**fields})
+        return json.dumps({**fields}, ensure_ascii=False)
     except (json.JSONDecodeError, TypeError, RecursionError):
         raise ValueError(f"Line {line} is not a JSON object. JSON Lines has one whole object a line.") from None
 
@@ -123,7 +154,7 @@ def _tame(record: bytes, line: int) -> str:
 def _flatten(column: pl.Series) -> Iterator[pl.Series]:
     if column.dtype == pl.Struct:
         for field in column.struct.unnest():
-            yield from _flatten(field.alias(f"{column.name}.{field.name}"))
+            yield from _flatten(field.alias(f"{column.name[:MOST_PREFIX_CHARACTERS]}.{field.name}"))
     else:
         yield column
 
