@@ -95,11 +95,12 @@ def _drivers(comparison: Comparison) -> Section:
     is_known = np.isin(sample.target.values[split.test], sample.target.values[split.train]) | (sample.classes is None)
     unseen = sample.take(split.test[is_known]).thin(n_rows, study.context.seed)
     X, weight = unseen.as_given(), unseen.target.weight
+    keys = sample.table.names or range(len(sample.names))  # a fold's model has the columns in an order of its own
     importances = permutation_importance(
-        model, X, unseen.y, sample_weight=weight, columns=columns, n_repeats=_N_REPEATS
+        model, X, unseen.y, sample_weight=weight, columns=[keys[place] for place in columns], n_repeats=_N_REPEATS
     )
     pictures = [_picture(plots.importances(importances), "How much worse the model does when a column is shuffled.")]
-    places = dict(zip(sample.names, range(len(sample.names)), strict=True))
+    places = dict(zip(sample.names, keys, strict=True))
     for name in importances.names[: min(_N_EFFECTS, int(np.sum(importances.values > 0)))]:
         effect = partial_dependence(model, X, places[name], max_rows=min(n_rows, 300))
         pictures.append(_picture(plots.effects(effect), f"The mean prediction as {name} alone changes."))

@@ -25,6 +25,7 @@ _MOST_ROWS_TO_CHOOSE_C = 2000
 _STEPS_OF_C = (4.0, 16.0, 64.0), (0.25, 0.0625)
 _MOST_EXACT_ROWS = 10_000  # in an SVM's pairs of classes, by the root of their summed squares
 _N_LANDMARKS = 200
+_NAMING_COLUMNS = {"categorical_features", "monotonic_cst", "interaction_cst"}
 
 
 class Context(NamedTuple):
@@ -45,6 +46,7 @@ class Method(NamedTuple):
     fit: Callable[[Sample, Context], Fitted]
     effort: int = 1  # its share of a time limit
     most_rows: int | None = None  # to train on within a fold
+    needs_given_order: bool = False  # of columns
 
 
 def make_estimator(name: str, task: Task, seed: int | None = None, **settings: Any) -> Any:
@@ -208,4 +210,12 @@ def _own_method(label: str, estimator: Any, task: Task) -> Method:
     is_other_kind = is_regressor if task is Task.classification else is_classifier
     if hasattr(estimator, "__sklearn_tags__") and is_other_kind(estimator):
         raise ValueError(f"{label} cannot do {task}. Choose another estimator or task.")
-    return Method(label, partial(_as_given, estimator), 2)
+    return Method(label, partial(_as_given, estimator), 2, needs_given_order=_may_go_by_place(estimator))
+
+
+def _may_go_by_place(estimator: Any) -> bool:
+    """Whether its code or its parameters may know a column by its place."""
+    if not type(estimator).__module__.startswith("keyaki."):
+        return True
+    given = {name: value for name, value in estimator.get_params(deep=False).items() if value is not None}
+    return bool(given.keys() & _NAMING_COLUMNS) or ("estimator" in given and _may_go_by_place(given["estimator"]))

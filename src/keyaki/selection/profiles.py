@@ -10,6 +10,7 @@ from keyaki.table.frames import Table
 from keyaki.table.schema import PLAIN_NUMBER, CategoryType, ColumnType, NumberType, TimeType, learn_schema
 
 _MOST_SPARSE_COLUMNS, _MOST_SPARSE_CELLS = 1000, 2 * 10**7
+_ROWS_TO_ORDER = 500
 
 
 class Profile(NamedTuple):
@@ -44,6 +45,16 @@ def profile_columns(table: Table, names: list[str]) -> list[Profile]:
         return list(map(Profile, names, table.matrix.T.toarray()))
     schema, features = learn_schema(table)
     return [Profile(name, features.columns[j], schema.types.get(j, PLAIN_NUMBER)) for j, name in enumerate(names)]
+
+
+def names_by_content(profiles: list[Profile]) -> list[str]:
+    """In an order that neither the table's own order, nor its names and units, decide."""
+
+    def key(profile: Profile) -> tuple[list[int], str]:
+        values = profile.values[:: len(profile.values) // _ROWS_TO_ORDER + 1]
+        return np.unique(values, return_inverse=True)[1].tolist(), profile.name
+
+    return [profile.name for profile in sorted(profiles, key=key)]
 
 
 def number_patterns(columns: Iterable[np.ndarray], n_rows: int) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Labelled rows, with what decides how they may be split. Columns are read once, and then only sliced."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -46,7 +46,16 @@ class Sample:
         return replace(self, table=take_rows(self.table, rows), target=self.target.take(rows), **taken)
 
     def without(self, names: Collection[str]) -> Self:
-        kept = [place for place, name in enumerate(self.names) if name not in names]
+        return self._with_columns([place for place, name in enumerate(self.names) if name not in names])
+
+    def arranged(self, names: Iterable[str]) -> Self:
+        """With its columns in the order of `names`. Those of an array are known by their places, and stay."""
+        if self.table.names is None:
+            return self
+        places = {name: place for place, name in enumerate(self.table.names)}
+        return self._with_columns([places[name] for name in names if name in places])
+
+    def _with_columns(self, kept: list[int]) -> Self:
         return replace(self, table=take_columns(self.table, kept), columns=[self.columns[place] for place in kept])
 
     def as_given(self) -> Any:

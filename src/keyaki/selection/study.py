@@ -14,7 +14,7 @@ from keyaki.intervals import Errors
 from keyaki.selection.copies import number_groups
 from keyaki.selection.methods import BASELINE, STANDARD, Context, Fitted, Method
 from keyaki.selection.problem import Finding, Problem, remember_conventions
-from keyaki.selection.profiles import Profile
+from keyaki.selection.profiles import Profile, names_by_content
 from keyaki.selection.sample import Sample
 from keyaki.selection.splits import N_FOLDS, Split, split_rows
 from keyaki.selection.suspects import find_date, find_leaks, find_owner
@@ -45,6 +45,7 @@ class Study:
         self.trials: dict[str, Trial] = {}
         self.failures: dict[str, str] = {}
         self.is_interrupted = False
+        self._order = names_by_content(problem.profiles)
 
     @property
     def n_tested(self) -> int:
@@ -86,7 +87,12 @@ class Study:
                 self.failures[method.name] = f"failed: {first_line(error) or type(error).__name__}"
 
     def try_one(self, method: Method, deadline: float = math.inf) -> None:
-        self.trials[method.name] = try_method(method, self.problem.sample, self.splits, self.context, deadline)
+        self.trials[method.name] = self._try(method, self.problem.sample, self.splits, deadline)
+
+    def _try(self, method: Method, sample: Sample, splits: list[Split], deadline: float) -> Trial:
+        """Draws and ties go by a column's place, so folds get one order of columns however the table has them."""
+        sample = sample if method.needs_given_order else sample.arranged(self._order)
+        return try_method(method, sample, splits, self.context, deadline)
 
     def refit(self, method: Method) -> tuple[Fitted, list[str]]:
         """The method fitted to all rows, and its warnings."""
@@ -139,7 +145,7 @@ class Study:
         method = method._replace(most_rows=first.most_rows)
         if not sample.columns:
             method, sample = STANDARD[BASELINE], self.problem.sample
-        second = try_method(method, sample, splits, self.context, deadline)
+        second = self._try(method, sample, splits, deadline)
         before, after = metric.measure(first.outcome), metric.measure(second.outcome)
         if before is None or after is None:
             return doubt.unsettled()
