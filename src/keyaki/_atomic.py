@@ -1,5 +1,6 @@
 """Writing a file so that readers see the old content or the new, never a part."""
 
+import errno
 import os
 import secrets
 import shutil
@@ -18,6 +19,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             yield file
         return
     target = Path(path).resolve()  # write through a link, not over it
+    if target.exists() and not os.access(target, os.W_OK):  # renaming would get round its protection
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), os.fspath(path))
     draft = target.with_name(f".keyaki-{secrets.token_hex(8)}.part")
     try:
         with draft.open("xb") as file:
