@@ -70,14 +70,16 @@ def _walk(
     """Each leaf that a row reaches adds its weight to its target: (n_rows, n_targets)."""
     splits, starts, n_splits = trees.splits, trees.tree_starts[:-1], np.diff(trees.tree_starts)
     tree = np.repeat(np.arange(len(starts)), n_splits)
-    # A tree with no split gets one, after all the others, whose sides both lead to its leaf.
+    # A tree with no split gets one, after all the others, with its leaf on one side and a copy on the other.
+    # Were both the same leaf, older releases of onnxruntime would give another tree's value.
     bare = np.flatnonzero(n_splits == 0)
     roots, blanks = starts.copy(), np.zeros(len(bare), np.int64)
     roots[bare] = len(splits) + np.arange(len(bare))
     branches = {}
-    for side, child in ("true", splits["left"]), ("false", splits["right"]):
+    lone, copies = starts[bare] + bare, len(targets) + np.arange(len(bare))
+    for side, child, leaves in ("true", splits["left"], lone), ("false", splits["right"], copies):
         numbers = starts[tree] + np.where(child < 0, tree + ~child, child)
-        branches[f"nodes_{side}nodeids"] = np.append(numbers, starts[bare] + bare).tolist()
+        branches[f"nodes_{side}nodeids"] = np.append(numbers, leaves).tolist()
         branches[f"nodes_{side}leafs"] = np.append(child < 0, blanks + 1).tolist()
     return matrix.apply(
         "TreeEnsemble",
@@ -87,8 +89,8 @@ def _walk(
         nodes_featureids=np.append(questions.columns, blanks).tolist(),
         nodes_splits=np.append(questions.thresholds, blanks),
         nodes_missing_value_tracks_true=np.append(splits["kind"] == MISSING_LEFT, blanks).tolist(),
-        leaf_targetids=targets.tolist(),
-        leaf_weights=weights.astype(np.float64),
+        leaf_targetids=np.append(targets, targets[lone]).tolist(),
+        leaf_weights=np.append(weights, weights[lone]).astype(np.float64),
         **branches,
     )
 
