@@ -1,3 +1,4 @@
+import signal
 import sys
 from typing import NamedTuple
 
@@ -29,3 +30,8 @@ def keyaki(tmp_path, monkeypatch, capsys):
 def pytest_make_parametrize_id(val, argname):
     """Packed bytes hold the time of packing, and the test processes must agree on every test's name."""
     return argname if isinstance(val, bytes) else None
+
+
+def pytest_configure():
+    """A shell starts a background job with Ctrl-C ignored, and the tests that press it would then wait for ever."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)

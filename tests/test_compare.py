@@ -1,7 +1,6 @@
 """`keyaki.compare`."""
 
 import _thread
-import re
 import threading
 from pathlib import Path
 
@@ -253,16 +252,6 @@ def test_threads_change_nothing():
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         ky.compare(noisy(same="x"), **{"target": "y"} | arguments)
-
-
-def test_the_guide_runs(tmp_path, monkeypatch):
-    guide = (PENGUINS.parents[1] / "docs" / "compare.md").read_text("utf-8")
-    code, names = "\n".join(re.findall("```python\n(.*?)```", guide, re.DOTALL)), {}
-    monkeypatch.chdir(tmp_path)
-    exec(code.replace("examples/penguins.csv", PENGUINS.as_posix()), names)
-    assert names["result"].winner == "forest"
-    assert "linear model" in Path("report.html").read_text("utf-8")
-    assert ky.load("best.keyaki").classes_.tolist() == ["Adelie", "Chinstrap", "Gentoo"]
 
 
 def test_saved_baselines_still_open():

@@ -9,6 +9,19 @@ import pytest
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
+# What holds of the names that a page's examples leave, and of the files that they write.
+CLAIMS = {
+    "compare.md": lambda names: (
+        names["result"].winner == "forest"
+        and "linear model" in Path("report.html").read_text("utf-8")
+        and names["ky"].load("best.keyaki").classes_.tolist() == ["Adelie", "Chinstrap", "Gentoo"]
+    ),
+    "explain.md": lambda names: names["bounds"].shape == (len(names["X_new"]), 2) and Path("effects.png").exists(),
+    "linear.md": lambda names: str(names["model"].summary()) in (ROOT / "docs" / "linear.md").read_text("utf-8"),
+    "neighbors-and-svm.md": lambda names: names["knn"].score(names["X"], names["y"]) > 0.97,
+    "onnx.md": lambda names: names["label"].tolist() == ["Adelie", "Gentoo"],
+}
+
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
@@ -27,6 +40,7 @@ def test_python_examples_run(page, clone):
     names = {}
     exec("\n".join(blocks(page, "python")), names)
     assert "ky" in names
+    assert CLAIMS.get(page.name, bool)(names)
 
 
 def test_the_quick_starts_commands_run(clone, keyaki):

@@ -274,10 +274,3 @@ def test_the_command_offers_them(method, target, tmp_path):
     assert CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).exit_code == 0
     frame = ky.read_table(penguins).drop_nulls(target)
     assert ky.load(output).score(frame, frame[target]) > 0.7
-
-
-def test_the_guide_runs(monkeypatch):
-    monkeypatch.chdir(ROOT)
-    guide, names = (ROOT / "docs" / "linear.md").read_text("utf-8"), {}
-    exec("\n".join(re.findall("```python\n(.*?)```", guide, re.S)), names)
-    assert str(names["model"].summary()) in guide

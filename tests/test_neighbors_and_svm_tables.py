@@ -220,11 +220,3 @@ def test_the_command_offers_them(method, tmp_path):
     subprocess.run(command, check=True, cwd=tmp_path, capture_output=True)
     frame = ky.read_table(PENGUINS)
     assert ky.load(tmp_path / "model.keyaki").score(frame, frame["species"]) > 0.97
-
-
-def test_the_guide_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(ROOT)
-    examples = re.findall("```python\n(.*?)```", (ROOT / "docs" / "neighbors-and-svm.md").read_text("utf-8"), re.S)
-    names = {}
-    exec("\n".join(examples), names)
-    assert names["knn"].score(names["X"], names["y"]) > 0.97

@@ -241,13 +241,3 @@ def test_the_command(path):
     assert CliRunner().invoke(app, ["export", saved, "--output", str(path)]).exit_code == 0
     assert_allclose(run(path, new_rows())["prediction"], model.predict(new_rows()))
     assert "End it in .onnx" in str(CliRunner().invoke(app, ["export", saved, "--output", f"{path}.csv"]).exception)
-
-
-def test_the_guide_runs(tmp_path, monkeypatch):
-    guide, names = (ROOT / "docs" / "onnx.md").read_text("utf-8"), {}
-    monkeypatch.chdir(tmp_path)
-    exec(
-        "\n".join(re.findall("```python\n(.*?)```", guide, re.S)).replace("examples/", f"{ROOT.as_posix()}/examples/"),
-        names,
-    )
-    assert names["label"].tolist() == ["Adelie", "Gentoo"]

@@ -1,5 +1,4 @@
 import io
-import re
 import runpy
 from pathlib import Path
 
@@ -109,15 +108,6 @@ def test_mistakes_are_named(draw, message):
 
 def test_importing_keyaki_leaves_matplotlib_alone():
     assert run_python("import keyaki, sys; print('matplotlib' in sys.modules)").stdout == "False\n"
-
-
-def test_the_guide_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    code = "\n".join(re.findall("```python\n(.*?)```", (ROOT / "docs" / "explain.md").read_text("utf-8"), re.S))
-    names = {}
-    exec(code.replace("examples/", f"{ROOT.as_posix()}/examples/"), names)
-    assert names["bounds"].shape == (len(names["X_new"]), 2)
-    assert list(tmp_path.glob("*.png"))
 
 
 PRINTED = {

@@ -11,6 +11,7 @@ from keyaki.ensembles.forest_estimators import RandomForestClassifier
 from keyaki.linear.logistic import LogisticRegression
 from keyaki.neighbors.estimators import KNeighborsClassifier
 from keyaki.quinlan.estimators import C45Classifier
+from keyaki.selection.compare import compare
 from keyaki.svm.estimators import SVC
 from keyaki.svm.linear_estimators import LinearSVC
 
@@ -18,6 +19,8 @@ from keyaki.svm.linear_estimators import LinearSVC
 def warm_up() -> Path:
     """Returns the cache's folder."""
     X = np.random.default_rng(0).normal(size=(100, 4))
+    for y in X[:, 0] > 0, X[:, 0]:  # first, as it compiles on every core, and notes that it need not do so again
+        compare(X, y, refit=False)
     _warm_boosting(X)
     _warm_trees(X)
     _warm_linear(X)
@@ -48,7 +51,7 @@ def _warm_trees(X: np.ndarray) -> None:
 
 
 def _warm_linear(X: np.ndarray) -> None:
-    long, wide = np.tile(X, (300, 1)), sparse.random_array((300, 3000), density=0.01, format="csr", random_state=0)
+    long, wide = np.tile(X, (300, 1)), sparse.random_array((300, 3000), density=0.01, format="csr", rng=0)
     for table in long, long.astype(np.float32), wide, wide.astype(np.float32):
         labels = np.arange(table.shape[0]) % 5
         for model in LogisticRegression(), LinearSVC(loss="hinge"), LinearSVC(solver="pegasos", tol=0.1):
