@@ -7,6 +7,7 @@ from keyaki._native.compile import kernel
 from keyaki._native.draws import draw_for_rows
 from keyaki._native.maths import exp, log
 from keyaki._native.memory import aligned_zeros
+from keyaki._native.packing import store_chosen
 from keyaki._native.vector import view
 
 
@@ -18,20 +19,34 @@ def integer_operations(a, b, out, scalars):
         v.store(out, (i, 0), result)
     for i, result in enumerate((v.where(x < y, x, 1), v.running_total(x), v.repeat_last(x), v.lane_numbers(x))):
         v.store(out, (10 + i, 0), result)
-    v.store(out, (14, 0), v.compress(x, x >= y))
     scalars[0], scalars[1], scalars[2] = v.total(x), v.largest(x), v.count_true(x >= y)
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.uint8])
 def test_integer_operations_mean_what_numpy_does(dtype):
     a, b = np.random.default_rng(0).integers(-200, 200, (2, 16)).astype(dtype)
-    out, scalars = np.zeros((15, 16), dtype), np.zeros(3, dtype)
+    out, scalars = np.zeros((14, 16), dtype), np.zeros(3, dtype)
     integer_operations(a, b, out, scalars)
     expected = [a + b, 3 - a, a * b, a & b, a | b, a ^ b, a >> 2, a << 1, np.maximum(a, b), np.minimum(a, 9)]
     expected += [np.where(a < b, a, 1), a.cumsum(dtype=dtype), np.full(16, a[-1]), np.arange(16)]
-    assert_array_equal(out[:14], expected)
-    assert_array_equal(out[14, : scalars[2]], a[a >= b])
+    assert_array_equal(out, expected)
     assert_array_equal(scalars, [a.sum(dtype=dtype), a.max(), (a >= b).sum()])
+
+
+@kernel
+def keep_flagged(values, flags):
+    n_kept = 0
+    for i in range(0, len(values), 16):
+        n_kept += store_chosen(values, n_kept, v.load(values, i, 16), v.load(flags, i, 16) != 0)
+    return n_kept
+
+
+@pytest.mark.parametrize("dtype", [np.uint16, np.int32, np.float64])
+def test_chosen_lanes_are_stored_side_by_side_under_every_mask(dtype):
+    flags = np.unpackbits(np.r_[np.arange(256), 0, np.arange(255)].astype(np.uint8))
+    values = np.random.default_rng(0).uniform(0, 60_000, len(flags)).astype(dtype)
+    expected = values[flags != 0]
+    assert_array_equal(values[: keep_flagged(values, flags)], expected)
 
 
 @kernel

@@ -7,12 +7,25 @@ so the innermost loop is compiled again at every level above it. Here only a ker
 from types import SimpleNamespace
 from typing import Any
 
-from llvmlite.binding import Linkage
+from llvmlite.binding import Linkage, create_new_module_pass_manager
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.typed_passes import NopythonRewrites
+from numba.core.untyped_passes import InlineClosureLikes
 
 
-class _Part(JITCodeLibrary):
+class _Library(JITCodeLibrary):
+    def _optimize_functions(self, module: Any) -> None:
+        """Only shrink the code, before it is copied into every caller. Numba would optimise it in full here too."""
+        module.data_layout = self._codegen._data_layout
+        passes = create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+        passes.run(module, self._codegen._pass_builder())
+
+
+class _Part(_Library):
     """Code that is only ever linked into other code."""
 
     codegen = SimpleNamespace(set_env=lambda name, environment: None)  # there is no memory to write that to
@@ -28,17 +41,25 @@ class _Part(JITCodeLibrary):
         return 0
 
 
-class _Whole(JITCodeLibrary):
+class _Whole(_Library):
     def _optimize_final_module(self) -> None:
         # With no outside callers, a part sheds the many fields of its arguments that it never reads.
         for function in self._final_module.functions:
             if function.linkage == Linkage.linkonce_odr and function.name.startswith("_ZN6keyaki"):
                 function.linkage = Linkage.internal
-        super()._optimize_final_module()
+        passes, builder = self._codegen._module_pass_manager()
+        passes.run(self._final_module, builder)
 
 
 class PartCompiler(Compiler):
     library_type: type[JITCodeLibrary] = _Part
+
+    def define_pipelines(self) -> list[Any]:
+        (pipeline,) = super().define_pipelines()
+        # Kernels have no closures and no array expressions, which these two search for at length.
+        pipeline.passes = [step for step in pipeline.passes if step[0] not in (InlineClosureLikes, NopythonRewrites)]
+        pipeline.finalize()
+        return [pipeline]
 
     def compile_extra(self, function: Any) -> Any:
         self.state.library = self.library_type(self.state.targetctx.codegen(), function.__qualname__)

@@ -148,3 +148,20 @@ def for_each(items: Sequence[Item], task: Callable[[Item], object], n_threads: i
         errors.append(error)
     if errors:
         raise errors[0]
+
+
+def run_briefly(n_members: int, job: Callable[[Member], object]) -> None:
+    """As `run_team`, but the caller is a member, since new threads would often share one core for the whole job."""
+    signals = aligned_zeros(2 * _CANCELLED, np.int64)
+
+    def work(rank: int) -> None:
+        try:
+            job(Member(rank, n_members, signals))
+        except BaseException:
+            signals[_CANCELLED] = 1
+            raise
+
+    try:
+        for_each(range(n_members), work, n_members)
+    finally:
+        signals[_CANCELLED] = 1  # after Ctrl-C, a member may still be waiting for the caller

@@ -186,8 +186,8 @@ def astype(_: Any, vector: Any, dtype: Any) -> Any:
 
 @intrinsic
 def view(_: Any, vector: Any, dtype: Any) -> Any:
-    """`vector.view(dtype)`, for a type of the same size."""
-    target = VectorType(dtype.dtype, vector.lanes)
+    """`vector.view(dtype)`."""
+    target = VectorType(dtype.dtype, vector.lanes * vector.dtype.bitwidth // dtype.dtype.bitwidth)
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.bitcast(args[0], context.get_value_type(target))
@@ -291,19 +291,6 @@ def repeat_last(_: Any, vector: Any) -> Any:
         return _shuffle(builder, args[0], args[0], [vector.lanes - 1] * vector.lanes)
 
     return vector(vector), build
-
-
-@intrinsic
-def compress(_: Any, vector: Any, mask: Any) -> Any:
-    """`vector[mask]` in the first lanes, and anything in the rest."""
-    if vector.lanes * vector.dtype.bitwidth > 512:
-        raise TypeError("LLVM splits a compress of over 64 bytes with a misaligned store, which crashes.")
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        name = f"llvm.experimental.vector.compress.{vector.llvm_name}"
-        return call_llvm(builder, name, args[0].type, *args, args[0].type(ir.Undefined))
-
-    return vector(vector, mask), build
 
 
 @intrinsic(prefer_literal=True)

@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from keyaki._native.brief import run_briefly
-from keyaki._native.team import Member, run_team
+from keyaki._native.team import Member, run_briefly, run_team
 from keyaki._shards import link
 from keyaki.boosting.goss import GradientSampler
 from keyaki.boosting.gradients import VALIDATION, new_state

@@ -6,10 +6,10 @@ import numpy as np
 
 from keyaki._native.compile import inlined, inner, kernel
 from keyaki._native.draws import mix, uniform
+from keyaki._native.packing import store_chosen
 from keyaki._native.scalar import widen
 from keyaki._native.team import Member, is_cancelled
 from keyaki._native.vector import (
-    compress,
     count_true,
     full,
     lane_numbers,
@@ -35,7 +35,7 @@ TASK = np.dtype(
     + [("threshold", np.float64), ("gain", np.float64)]
 )
 _UNSEARCHED = np.inf
-_FEW_LANES = 8  # `compress` takes 64 bytes at most
+_FEW_LANES = 8
 N_SPLITS, N_LEAVES, N_VALUES, N_SETS = range(4)
 
 
@@ -63,9 +63,8 @@ def _divide(values: np.ndarray, keys: np.ndarray, n_rows: int, key: int, spare: 
         some, their_keys = load(values, i, _FEW_LANES), load(keys, i, _FEW_LANES)
         is_row = lane_numbers(their_keys) < n_rows - i
         is_left, is_right = (their_keys <= key) & is_row, (their_keys > key) & is_row
-        store(values, n_left, compress(some, is_left))
-        store(spare, n_right, compress(some, is_right))
-        n_left, n_right = n_left + count_true(is_left), n_right + count_true(is_right)
+        n_left += store_chosen(values, n_left, some, is_left)
+        n_right += store_chosen(spare, n_right, some, is_right)
     for i in range(0, n_right, _FEW_LANES):
         store(values, n_left + i, load(spare, i, _FEW_LANES))
     store(values, n_rows, beyond)

@@ -19,10 +19,10 @@ from keyaki._native.compile import inlined, inner, kernel
 from keyaki._native.draws import mix
 from keyaki._native.lanes import lowest_bit
 from keyaki._native.memory import aligned_zeros
+from keyaki._native.packing import store_chosen
 from keyaki._native.team import for_each, thread_count
 from keyaki._native.vector import (
     Vector,
-    compress,
     count_true,
     full,
     lane_numbers,
@@ -97,10 +97,8 @@ def _split_at(keys: np.ndarray, pivot: int, spare: np.ndarray) -> int:
     n_low, n_high, n_whole = 0, 0, len(keys) - len(keys) % _KEY_LANES
     for i in range(0, n_whole, _KEY_LANES):
         some = load(keys, i, _KEY_LANES)
-        store(keys, n_low, compress(some, some <= pivot))
-        store(spare, n_high, compress(some, some > pivot))
-        n_low += count_true(some <= pivot)
-        n_high = i + _KEY_LANES - n_low
+        n_low += store_chosen(keys, n_low, some, some <= pivot)
+        n_high += store_chosen(spare, n_high, some, some > pivot)
     for key in keys[n_whole:]:
         keys[np.uint64(n_low)] = spare[np.uint64(n_high)] = key
         n_low, n_high = n_low + (key <= pivot), n_high + (key > pivot)

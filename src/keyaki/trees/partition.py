@@ -13,7 +13,8 @@ import numpy as np
 
 from keyaki._native.compile import inlined, inner
 from keyaki._native.memory import aligned_zeros
-from keyaki._native.vector import compress, count_true, full, lane_numbers, load, store, where
+from keyaki._native.packing import store_chosen
+from keyaki._native.vector import full, lane_numbers, load, store, where
 from keyaki.table.bins import Bins
 from keyaki.table.ranks import first_at_least
 from keyaki.trees.split import BY_CATEGORY
@@ -62,10 +63,8 @@ def divide_rows(rows: np.ndarray, column: np.ndarray, scratch: PartitionScratch)
     n_left, n_right = 0, 0
     for i in range(0, len(rows) - _LANES + 1, _LANES):
         some, side = load(rows, i, _LANES), load(flags, i, _LANES)
-        store(rows, n_left, compress(some, side == 0))  # overwrites only rows that were already read
-        store(right_rows, n_right, compress(some, side != 0))
-        n_right += count_true(side != 0)
-        n_left = i + _LANES - n_right
+        n_left += store_chosen(rows, n_left, some, side == 0)  # overwrites only rows that were already read
+        n_right += store_chosen(right_rows, n_right, some, side != 0)
     for i in range(n_left + n_right, len(rows)):
         rows[np.uint64(i - n_right)] = right_rows[np.uint64(n_right)] = rows[np.uint64(i)]  # cheaper than a branch
         n_right += flags[np.uint64(i)]

@@ -15,11 +15,11 @@ import numpy as np
 
 from keyaki._native.compile import inlined, inner
 from keyaki._native.draws import mix
+from keyaki._native.packing import store_chosen
 from keyaki._native.vector import (
     Vector,
     absolute,
     astype,
-    compress,
     count_true,
     full,
     lane_numbers,
@@ -201,8 +201,7 @@ def _scan_categories(histogram: np.ndarray, column: Any, keys: np.ndarray, leaf:
     n_present = 0
     for tile in range(0, column.n_bins, TILE):
         some = _level_keys(histogram, column.first_cell, tile)
-        store(keys, n_present, compress(some, some != _LAST_KEY))
-        n_present += count_true(some != _LAST_KEY)
+        n_present += store_chosen(keys, n_present, some, some != _LAST_KEY)
     best, cuts = full(TILE, 0.0, np.float32), full(TILE, 0, np.int32)
     for tile in range(0, n_present, TILE):
         own = where(lane_numbers(cuts) < n_present - tile, load(keys, tile, TILE), _LAST_KEY)

@@ -10,8 +10,9 @@ import numpy as np
 from keyaki._native.compile import inlined, inner, kernel
 from keyaki._native.halves import unzip
 from keyaki._native.memory import aligned_zeros, read_at
+from keyaki._native.packing import store_chosen
 from keyaki._native.scalar import pick, widen
-from keyaki._native.vector import compress, count_true, full, lane_numbers, load, load_strided, store, view, where
+from keyaki._native.vector import full, lane_numbers, load, load_strided, store, view, where
 from keyaki.trees.ensemble import BY_SET, MISSING_RIGHT, SPLIT, Ensemble
 
 _ROWS_IN_STEP, _LANES = 512, 16
@@ -99,11 +100,10 @@ def _retire(n_walking: int, n_arrived: int, walkers: Walkers) -> int:
         rows, nodes = load(walkers.rows, i, _LANES), load(walkers.nodes, i, _LANES)
         is_row = lane_numbers(rows) < n_walking - i
         is_kept, has_arrived = is_row & (nodes >= 0), is_row & (nodes < 0)
-        store(walkers.rows, n_kept, compress(rows, is_kept))
-        store(walkers.nodes, n_kept, compress(nodes, is_kept))
-        store(walkers.arrivals, (0, n_arrived), compress(rows, has_arrived))
-        store(walkers.arrivals, (1, n_arrived), compress(nodes, has_arrived))
-        n_kept, n_arrived = n_kept + count_true(is_kept), n_arrived + count_true(has_arrived)
+        store_chosen(walkers.rows, n_kept, rows, is_kept)
+        store_chosen(walkers.arrivals, (0, n_arrived), rows, has_arrived)
+        n_kept += store_chosen(walkers.nodes, n_kept, nodes, is_kept)
+        n_arrived += store_chosen(walkers.arrivals, (1, n_arrived), nodes, has_arrived)
     return n_kept
 
 
