@@ -8,25 +8,28 @@ that end in leaf i or later. A split whose two sides hold the leaves low..middle
 
 which is one instruction. A row's leaf is the number of these bitmaps that it is in. One bit of a Gray code
 changes from each number to the next, so XORing each bitmap into that bit spells the leaf's Gray code.
+
+A bitmap is 64 bytes, and row r has bit r // 64 of byte r % 64. So 512 bytes become eight bitmaps, one for each of
+their bits, with no byte leaving its lane. Arrays of bitmaps are flat.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from keyaki._native.compile import inlined, kernel
+from keyaki._native.compile import inlined, inner, kernel
 from keyaki._native.memory import aligned_zeros, prefetch
 from keyaki._native.scalar import count_bits
-from keyaki._native.vector import from_bits, full, load, store, to_bits, where
+from keyaki._native.vector import Vector, full, load, store
 from keyaki.table.grid import Grid
 
 ROWS = 512
 BUNDLE = 8  # trees whose leaf values are added in one pass
-_WORDS = ROWS // 64
+_BYTES = ROWS // 8
 _MOST_CACHED_VALUES = 2**16
 
-# The rows whose bin, less `shift` and wrapping round, is above `last_left`. Bitmap i is that of test i.
-TEST = np.dtype([("column", np.uint32), ("shift", np.uint8), ("last_left", np.uint8)], align=True)
+# The rows whose bin is `first_right` or more, and those in bin 0 if `missing` is 255. Bitmap i is that of test i.
+TEST = np.dtype([("first_right", np.uint16), ("missing", np.uint8)], align=True)
 STEP = np.dtype([("bitmap", np.uint32), ("low", np.uint16), ("middle", np.uint16), ("high", np.uint16)], align=True)
 
 
@@ -35,10 +38,10 @@ class Sieve(NamedTuple):
 
     grid: Grid
     baseline: np.ndarray
+    column_starts: np.ndarray  # (n_columns + 1,) int64, into `tests`
     tests: np.ndarray  # TEST
     set_starts: np.ndarray  # (n_sets + 1,) int64, into `set_tests`. The sets' bitmaps follow those of the tests.
-    set_tests: np.ndarray  # uint32: "is not this level", for each level of the set
-    set_flips: np.ndarray  # (n_sets,) int64: -1 if those levels go right, 0 if they go left
+    set_tests: np.ndarray  # uint32: one for each bin at which the set changes sides, to be XORed
     tree_starts: np.ndarray  # (n_bundles * BUNDLE + 1,) int64, into `steps`
     steps: np.ndarray  # STEP, parents first
     bundle_outputs: np.ndarray  # (n_bundles,) int64
@@ -46,60 +49,114 @@ class Sieve(NamedTuple):
 
 
 class SieveScratch(NamedTuple):
-    bitmaps: np.ndarray  # (n_tests + n_sets, 8) int64
-    past: np.ndarray  # (264, 8) int64
-    code_bits: np.ndarray  # (8, 8) int64: a bitmap for each bit of the code
-    codes: np.ndarray  # (BUNDLE * ROWS,) uint8
+    """All uint8."""
+
+    bitmaps: np.ndarray  # one for each test and set
+    past: np.ndarray  # 264 bitmaps
+    codes: np.ndarray  # BUNDLE * ROWS
 
 
 def new_sieve_scratch(sieve: Sieve) -> SieveScratch:
-    sizes = len(sieve.tests) + len(sieve.set_flips), 264, 8
-    bitmaps, past, code_bits = np.split(aligned_zeros((sum(sizes), _WORDS), np.int64), np.cumsum(sizes[:2]))
-    return SieveScratch(bitmaps, past, code_bits, aligned_zeros(BUNDLE * ROWS, np.uint8))
+    first = (len(sieve.tests) + len(sieve.set_starts)) * _BYTES
+    second = first + 264 * _BYTES
+    space = aligned_zeros(second + BUNDLE * ROWS, np.uint8)
+    return SieveScratch(space[:first], space[first:second], space[second:])
 
 
 @inlined
-def _make_bitmaps(sieve: Sieve, bins: np.ndarray, out: np.ndarray) -> None:
-    for number, test in enumerate(sieve.tests):
-        column, shift, last_left = test.column, test.shift, test.last_left
-        for word in range(_WORDS):
-            out[number, word] = to_bits(load(bins, (column, 64 * word), 64) - shift > last_left)
-    for number, flip in enumerate(sieve.set_flips):
-        in_none = full(_WORDS, -1, np.int64)
+def _get(bitmaps: np.ndarray, number: int) -> Vector:
+    return load(bitmaps, number * _BYTES, _BYTES)
+
+
+@inlined
+def _put(bitmaps: np.ndarray, number: int, bitmap: Vector) -> None:
+    store(bitmaps, number * _BYTES, bitmap)
+
+
+@inlined
+def _swap_bits(bitmaps: np.ndarray, distance: int, mask: int) -> None:
+    for low in range(8):
+        if not low & distance:
+            first, second = _get(bitmaps, low), _get(bitmaps, low + distance)
+            difference = (first >> distance ^ second) & mask
+            _put(bitmaps, low, first ^ difference << distance)
+            _put(bitmaps, low + distance, second ^ difference)
+
+
+@inner
+def _transpose(bitmaps: np.ndarray) -> None:
+    """Turn a byte for each row into a bitmap for each bit, or back."""
+    _swap_bits(bitmaps, 1, 0b01010101)
+    _swap_bits(bitmaps, 2, 0b00110011)
+    _swap_bits(bitmaps, 4, 0b00001111)
+
+
+@inner
+def _rank_digit(bits: np.ndarray, out: np.ndarray) -> None:
+    """From four bitmaps that spell a hexadecimal digit, make bitmap d of `out` the rows whose digit is at least d."""
+    _put(out, 0, full(_BYTES, 255, np.uint8))
+    for place in range(4):
+        bit = _get(bits, place)
+        for lower in range(1 << place):
+            _put(out, lower + (1 << place), _get(out, lower) & bit)
+            _put(out, lower, _get(out, lower) | bit)
+    for digit in range(16, 18):
+        _put(out, digit, full(_BYTES, 0, np.uint8))
+
+
+@inlined
+def _make_bitmaps(sieve: Sieve, bins: np.ndarray, scratch: SieveScratch) -> None:
+    """Bins are compared a digit at a time, which makes a test as cheap as a split. They are overwritten."""
+    high, low, out = scratch.past, scratch.past[18 * _BYTES :], scratch.bitmaps
+    for column in range(len(bins)):
+        _transpose(bins[column])
+        _rank_digit(bins[column], low)
+        _rank_digit(bins[column, 4 * _BYTES :], high)
+        missing = (_get(high, 1) | _get(low, 1)) ^ 255
+        for number in range(sieve.column_starts[column], sieve.column_starts[column + 1]):
+            test = sieve.tests[np.uint64(number)]
+            digit, last_digit = test.first_right >> 4, test.first_right & 15
+            at_least = _get(high, digit + 1) | (_get(high, digit) & _get(low, last_digit))
+            _put(out, number, at_least | (missing & test.missing))
+    for number in range(len(sieve.set_starts) - 1):
+        members = full(_BYTES, 0, np.uint8)
         for test in sieve.set_tests[sieve.set_starts[number] : sieve.set_starts[number + 1]]:
-            in_none &= load(out, (test, 0), _WORDS)
-        store(out, (len(sieve.tests) + number, 0), in_none ^ flip)
+            members ^= _get(out, test)
+        _put(out, len(sieve.tests) + number, members)
 
 
 @inlined
-def _find_leaves(steps: np.ndarray, scratch: SieveScratch, first_code: int) -> None:
-    """Put the Gray code of each row's leaf in `scratch.codes`, from `first_code` on."""
-    past, n_leaves = scratch.past, len(steps) + 1
-    store(past, (0, 0), full(_WORDS, -1, np.int64))
-    nobody = full(_WORDS, 0, np.int64)
+def _find_leaves(steps: np.ndarray, bitmaps: np.ndarray, past: np.ndarray, codes: np.ndarray) -> None:
+    """Put the Gray code of each row's leaf in `codes`."""
+    n_leaves, nobody = len(steps) + 1, full(_BYTES, 0, np.uint8)
+    _put(past, 0, nobody ^ 255)
     for leaf in range(8):
-        store(past, (n_leaves + leaf, 0), nobody)
-        store(scratch.code_bits, (leaf, 0), nobody)
+        _put(past, n_leaves + leaf, nobody)
+        _put(codes, leaf, nobody)
     for step in steps:
-        low, high = load(past, (step.low, 0), _WORDS), load(past, (step.high, 0), _WORDS)
-        store(past, (step.middle, 0), high | (low & load(scratch.bitmaps, (step.bitmap, 0), _WORDS)))
+        _put(past, step.middle, _get(past, step.high) | (_get(past, step.low) & _get(bitmaps, step.bitmap)))
     ones = twos = fours = nobody
     for leaf in range(0, n_leaves, 8):  # by eights, for the end of a loop is a branch that cannot be foreseen
         for odd in range(1, 8, 2):
-            ones ^= load(past, (leaf + odd, 0), _WORDS)
-        twos ^= load(past, (leaf + 2, 0), _WORDS) ^ load(past, (leaf + 6, 0), _WORDS)
-        fours ^= load(past, (leaf + 4, 0), _WORDS)
+            ones ^= _get(past, leaf + odd)
+        twos ^= _get(past, leaf + 2) ^ _get(past, leaf + 6)
+        fours ^= _get(past, leaf + 4)
         bit = count_bits(~leaf & (leaf - 1) & 255) & 7  # its lowest that is set; leaf 0 goes to bit 0, replaced below
-        store(scratch.code_bits, (bit, 0), load(scratch.code_bits, (bit, 0), _WORDS) ^ load(past, (leaf, 0), _WORDS))
-    store(scratch.code_bits, (0, 0), ones)
-    store(scratch.code_bits, (1, 0), twos)
-    store(scratch.code_bits, (2, 0), fours)
-    for word in range(_WORDS):
-        codes = full(64, 0, np.uint8)
-        for place in range(8):
-            if place < 6 or n_leaves > 64:
-                codes = where(from_bits(scratch.code_bits[place, word]), codes + (1 << place), codes)
-        store(scratch.codes, first_code + 64 * word, codes)
+        _put(codes, bit, _get(codes, bit) ^ _get(past, leaf))
+    _put(codes, 0, ones)
+    _put(codes, 1, twos)
+    _put(codes, 2, fours)
+    _transpose(codes)
+
+
+@inner
+def _add_values(values: np.ndarray, codes: np.ndarray, scores: np.ndarray) -> None:
+    """values: (BUNDLE, n_codes)."""
+    for row in range(len(scores)):
+        score = scores[row]
+        for tree in range(BUNDLE):
+            score += values[tree, codes[tree * ROWS + row]]
+        scores[row] = score
 
 
 @kernel
@@ -109,17 +166,14 @@ def sift(sieve: Sieve, blocks: np.ndarray, scratch: SieveScratch, raw: np.ndarra
         raw[output, :] = score
     is_large = sieve.values.size > _MOST_CACHED_VALUES
     for block in range(len(blocks)):
-        _make_bitmaps(sieve, blocks[block], scratch.bitmaps)
+        _make_bitmaps(sieve, blocks[block], scratch)
         for bundle, output in enumerate(sieve.bundle_outputs):
             starts = sieve.tree_starts[bundle * BUNDLE :]
             for tree in range(BUNDLE):
                 for code in range(0, sieve.values.shape[3] if is_large else 0, 8):
                     prefetch(sieve.values, (bundle, 0, tree, code))
-                _find_leaves(sieve.steps[starts[tree] : starts[tree + 1]], scratch, tree * ROWS)
+                steps = sieve.steps[starts[tree] : starts[tree + 1]]
+                _find_leaves(steps, scratch.bitmaps, scratch.past, scratch.codes[tree * ROWS :])
             for part in range(sieve.values.shape[1]):
-                values, scores = sieve.values[bundle, part], raw[output + part, block * ROWS : (block + 1) * ROWS]
-                for row in range(len(scores)):
-                    score = scores[row]
-                    for tree in range(BUNDLE):
-                        score += values[tree, scratch.codes[tree * ROWS + row]]
-                    scores[row] = score
+                scores = raw[output + part, block * ROWS : (block + 1) * ROWS]
+                _add_values(sieve.values[bundle, part], scratch.codes, scores)

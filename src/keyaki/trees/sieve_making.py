@@ -25,27 +25,25 @@ def make_sieve(ensemble: Ensemble, n_levels: dict[int, int]) -> Sieve | None:
         return None
     grid = make_grid(edges)
 
-    # A threshold sends missing values right by shifting bin 0 round to the top. A set lists single levels.
-    shift = (splits["kind"] == MISSING_RIGHT).astype(np.int64)
-    threshold_keys = _key(columns, shift, last_left - shift)[~by_set]
+    threshold_keys = _key(columns, last_left + 1, 255 * (splits["kind"] == MISSING_RIGHT))[~by_set]
     n_bins = grid.columns["n_edges"][columns[by_set]] + 2
-    members, levels, set_flips = _list_sets(ensemble, splits["threshold"][by_set].astype(np.int64), n_bins)
-    keys, numbers = np.unique(np.append(threshold_keys, _key(columns[by_set][members], levels, 0)), return_inverse=True)
+    members, changes = _list_changes(ensemble, splits["threshold"][by_set].astype(np.int64), n_bins)
+    keys, numbers = np.unique(np.append(threshold_keys, _key(columns[by_set][members], changes, 0)), return_inverse=True)
     tests = np.empty(len(keys), TEST)
-    tests["column"], tests["shift"], tests["last_left"] = keys >> 16, keys >> 8 & 255, keys & 255
-    set_starts = np.searchsorted(members, np.arange(len(set_flips) + 1))
+    tests["first_right"], tests["missing"] = keys >> 8 & 0xFFFF, keys & 255
+    column_starts = np.searchsorted(keys >> 24, np.arange(len(grid.columns) + 1))
+    set_starts = np.searchsorted(members, np.arange(len(n_bins) + 1))
     set_tests = numbers[len(threshold_keys) :].astype(np.uint32)
 
     steps = np.zeros(len(splits), STEP)
     steps["bitmap"][~by_set] = numbers[: len(threshold_keys)]
-    steps["bitmap"][by_set] = len(tests) + np.arange(len(set_flips))
-    return Sieve(
-        grid, ensemble.baseline, tests, set_starts, set_tests, set_flips, *_bundle_trees(spell_out(ensemble), steps)
-    )
+    steps["bitmap"][by_set] = len(tests) + np.arange(len(n_bins))
+    trees = _bundle_trees(spell_out(ensemble), steps)
+    return Sieve(grid, ensemble.baseline, column_starts, tests, set_starts, set_tests, *trees)
 
 
-def _key(column: np.ndarray, shift: np.ndarray, last_left: np.ndarray | int) -> np.ndarray:
-    return column << 16 | shift << 8 | last_left
+def _key(column: np.ndarray, first_right: np.ndarray, missing: np.ndarray | int) -> np.ndarray:
+    return column << 24 | first_right << 8 | missing
 
 
 def _bin_thresholds(
@@ -64,15 +62,12 @@ def _bin_thresholds(
     return edges, columns, last_left
 
 
-def _list_sets(ensemble: Ensemble, sets: np.ndarray, n_bins: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The bins on the smaller side of each set, as (place in `sets`, bin) pairs, and the sieve's flips."""
+def _list_changes(ensemble: Ensemble, sets: np.ndarray, n_bins: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The bins that go the other way from the bin before, as (place in `sets`, bin) pairs. Each set starts left."""
     starts, bins = 8 * ensemble.set_starts[sets, None], np.arange(n_bins.max(initial=0))
     is_in_set = bins < 8 * ensemble.set_starts[sets + 1, None] - starts
     goes_right = np.unpackbits(ensemble.set_bytes, bitorder="little").view(bool)[starts + bins * is_in_set]
-    is_bin = bins < n_bins[:, None]
-    lists_right = 2 * (goes_right & is_bin).sum(axis=1) < n_bins
-    members, levels = np.nonzero((goes_right == lists_right[:, None]) & is_bin)
-    return members, levels, -lists_right.astype(np.int64)
+    return np.nonzero(np.diff(goes_right, prepend=False) & (bins < n_bins[:, None]))
 
 
 def _bundle_trees(ensemble: Ensemble, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
