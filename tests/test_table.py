@@ -1,4 +1,5 @@
 import datetime as dt
+import pickle
 from decimal import Decimal
 
 import numpy as np
@@ -205,3 +206,15 @@ def test_folds_are_even_within_each_class():
     assert_array_equal(np.bincount(folds[:100]), [20] * 5)
     assert_array_equal(np.bincount(folds[101:111]), [2] * 5)
     assert folds[100] == folds[111] == NO_FOLD
+
+
+def test_batches_with_other_categories_are_matched_anew_and_leave_no_trace():
+    def frame(values):
+        return pd.DataFrame({"c": pd.Categorical(values, list(dict.fromkeys(values)))})
+
+    schema, _ = learn_schema(as_table(frame(["a", "b", "c"])))
+    for values in [["c", "b", "a"], ["b", "private", "a"], ["a", "c", "private"]] * 20:
+        batch, expected = frame(values), [{"a": 0, "b": 1, "c": 2}.get(value, np.nan) for value in values]
+        for _ in range(2):
+            np.testing.assert_array_equal(schema.encode(as_table(batch), "").columns[0], expected)
+    assert b"private" not in pickle.dumps(schema)

@@ -1,6 +1,7 @@
 """One view of every kind of table: arrays, lists, sparse matrices, and pandas, polars and Arrow frames."""
 
 import sys
+import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,6 +10,9 @@ import numpy as np
 from scipy import sparse
 
 from keyaki.table.columns import Coded, Column, Numbers, Times, from_array, refuse_complex
+
+_FEW_LEVELS = 256
+_lists: dict[int, list[Any]] = {}  # by the identity of a living pandas index
 
 
 class Table(NamedTuple):
@@ -46,7 +50,7 @@ def as_table(X: Any) -> Table:
     if _is_pandas(X, "DataFrame"):
         # pandas' public accessors build a Series, which takes longer than predicting a few hundred rows.
         array_at = getattr(X, "_get_column_array", lambda j: X.iloc[:, j].array)
-        names = [str(name) for name in X.columns.tolist()]
+        names = [str(name) for name in _listed(X.columns)]
         return Table(len(X), len(names), names, lambda j: _pandas_column(array_at(j)))
     frame = None if isinstance(X, np.ndarray | list) else nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
@@ -103,10 +107,11 @@ def _pandas_column(array: Any) -> Column:
         return from_array(np.asarray(array))
     if _is_pandas(array, "Categorical"):
         codes, levels = array.codes, dtype.categories
-        if len(levels) > len(codes):  # a few rows of a long table keep all its levels, which are slow to read
+        # A few rows of a long table keep all its levels, which are slow to read.
+        if len(levels) > max(len(codes), _FEW_LEVELS):
             in_use = np.unique(codes[codes >= 0])
             codes, levels = np.where(codes < 0, -1, in_use.searchsorted(codes)), levels.take(in_use)
-        return Coded(codes, _pandas_levels(levels), declared=True)
+        return Coded(codes, _listed(levels), declared=True)
     if dtype.kind == "f":
         return Numbers(array.to_numpy(np.float64, na_value=np.nan))
     if dtype.kind in "iub":
@@ -116,11 +121,15 @@ def _pandas_column(array: Any) -> Column:
     if _is_pandas(dtype, "DatetimeTZDtype"):
         return Times(array.tz_convert(None).to_numpy(), zoned=True)
     codes, levels = sys.modules["pandas"].factorize(array)
-    return Coded(codes, _pandas_levels(levels))
+    return Coded(codes, np.asarray(levels, object).tolist())
 
 
-def _pandas_levels(levels: Any) -> list[Any]:
-    return np.asarray(levels, object).tolist()  # several times quicker than pandas' own `tolist` on text
+def _listed(index: Any) -> list[Any]:
+    """A pandas index cannot change, and frames cut from one table share theirs, so it is read only once."""
+    if (listed := _lists.get(id(index))) is None:
+        listed = _lists[id(index)] = np.asarray(index, object).tolist()  # quicker than pandas' own `tolist` on text
+        weakref.finalize(index, _lists.pop, id(index), None)
+    return listed
 
 
 def _narwhals_column(series: Any) -> Column:

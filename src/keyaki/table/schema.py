@@ -87,12 +87,24 @@ class CategoryType:
         return {level: place for place, level in enumerate(self.levels)}
 
     def encode(self, column: Column, name: str) -> np.ndarray:
-        column, known = to_coded(column), self._places
-        levels: Iterable[Any] = column.levels
+        column = to_coded(column)
+        levels, places = self.__dict__.get("_latest", (None, None))
+        if levels is not column.levels:
+            places = self._match(column.levels)
+            if column.declared:  # the next batch is likely to come with the very same list
+                self.__dict__["_latest"] = column.levels, places
+        return places.take(column.codes)
+
+    def _match(self, levels: Iterable[Any]) -> np.ndarray:
+        """The place of each level, then that of a missing value."""
         if not set(map(type, levels)) <= ({str} if self.is_text else {int, float}):
             levels = map(_as_text if self.is_text else _as_number, levels)
-        places = list(map(known.get, levels, repeat(np.nan)))
-        return column.look_up(places, np.nan, np.float32 if len(known) <= 2**24 else np.float64)
+        places = [*map(self._places.get, levels, repeat(np.nan)), np.nan]
+        return np.array(places, np.float32 if len(self.levels) <= 2**24 else np.float64)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle must not carry the levels of tables that were only predicted."""
+        return {"levels": self.levels}
 
 
 ColumnType = NumberType | TimeType | CategoryType
