@@ -51,12 +51,13 @@ def test_a_histogram_is_three_bincounts(tables, n_rows, form):
     gradient, curvature = rng.integers(-9000, 30_000, len(matrix)), rng.integers(1, 30_000, len(matrix))
     gradient[rows[:1]], curvature[rows[:1]] = -(2**24), 2**24  # the largest that a row may have
     units = np.stack([gradient, curvature]) if form == "wide" else pack(gradient, curvature)[None]
-    first_cells, words = bins.columns["first_cell"], new_words()
+    first_cells, words = bins.columns["first_cell"], new_words(bins)
     out = np.ones((3, first_cells[-1]), np.int64 if form == "wide" else np.int32)
     fill_in_two_parts(
         bins, units, partition, Sums(gradient[rows].sum(), curvature[rows].sum(), np.int64(n_rows)), words, out
     )
-    cells = (matrix[rows] + first_cells[:-1]).ravel()
+    tiles = bins.columns["n_tiles"][:-1]
+    cells = (matrix[rows] % tiles * 16 + matrix[rows] // tiles + first_cells[:-1]).ravel()
     for plane, amounts in enumerate([gradient, curvature, np.ones(len(matrix))]):
         assert_array_equal(out[plane], np.bincount(cells, amounts[rows].repeat(N_COLUMNS), first_cells[-1]))
     assert not words.any()

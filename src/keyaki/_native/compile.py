@@ -29,7 +29,8 @@ def kernel(function: Function) -> Function:
 
 def inner(function: Function) -> Function:
     """Compile a function that kernels call. From Python, call `kernel(function)`."""
-    return cast(Function, register_jitable(pipeline_class=PartCompiler, **_OPTIONS)(function))
+    # Unless it is set, a function inherits `forceinline` from its first caller.
+    return cast(Function, register_jitable(forceinline=False, pipeline_class=PartCompiler, **_OPTIONS)(function))
 
 
 def inlined(function: Function) -> Function:

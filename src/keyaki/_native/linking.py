@@ -13,6 +13,8 @@ from numba.core.compiler import Compiler
 from numba.core.typed_passes import NopythonRewrites
 from numba.core.untyped_passes import InlineClosureLikes
 
+_compiled: dict[Any, Any] = {}
+
 
 class _Library(JITCodeLibrary):
     def _optimize_functions(self, module: Any) -> None:
@@ -62,9 +64,13 @@ class PartCompiler(Compiler):
         return [pipeline]
 
     def compile_extra(self, function: Any) -> Any:
-        self.state.library = self.library_type(self.state.targetctx.codegen(), function.__qualname__)
-        self.state.library.enable_object_caching()
-        return super().compile_extra(function)
+        # Numba asks for a part again for each kind of caller, though its code is the same.
+        key = self.library_type, function, self.state.args
+        if key not in _compiled:
+            self.state.library = self.library_type(self.state.targetctx.codegen(), function.__qualname__)
+            self.state.library.enable_object_caching()
+            _compiled[key] = super().compile_extra(function)
+        return _compiled[key]._replace(metadata={})  # which each asker writes its timings to
 
 
 class KernelCompiler(PartCompiler):

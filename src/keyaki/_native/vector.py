@@ -329,14 +329,3 @@ def to_bits(_: Any, mask: Any) -> Any:
         return builder.zext(builder.bitcast(args[0], ir.IntType(mask.lanes)), ir.IntType(64))
 
     return types.int64(mask), build
-
-
-@intrinsic
-def from_bits(_: Any, bits: Any) -> Any:
-    """The opposite of `to_bits`, for 64 lanes."""
-    mask = VectorType(types.boolean, 64)
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.bitcast(args[0], context.get_value_type(mask))
-
-    return mask(types.int64), build

@@ -1,5 +1,6 @@
 """The kernel that runs rounds of boosting. Every member of the team runs it."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -135,7 +136,7 @@ def find_rules(steps: Steps, scales: tuple[float, float]) -> Rules:
     gradient_scale, curvature_scale = scales
     return Rules(
         min(steps.l2 * curvature_scale, 1e30),  # within float32, and more than enough to stop any leaf
-        steps.least_curvature * curvature_scale,
+        math.ceil(min(steps.least_curvature * curvature_scale, 2.0**62)),
         steps.least_rows,
         min(steps.l1 * gradient_scale, 1e30),
         min(steps.least_gain * gradient_scale / (curvature_scale / gradient_scale), 1e38),

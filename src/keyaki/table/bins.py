@@ -2,6 +2,12 @@
 
 Rows are cut into chunks of equal length, padded at the end of each table. A chunk is the unit that a
 thread owns, and is short enough for its rows to be numbered in 16 bits and to stay in the cache.
+
+A column's histogram cells form tiles of 16, and its bins run across the tiles, here three:
+
+    0 3 6 ... 45 | 1 4 7 ... 46 | 2 5 8 ... 47
+
+So running sums over the bins come from adding whole tiles. A bin's *place* is that of its cell within the column.
 """
 
 from collections.abc import Sequence
@@ -10,9 +16,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from keyaki._native.compile import kernel
+from keyaki._native.compile import inlined, kernel
 from keyaki._native.memory import aligned_zeros, round_up
 from keyaki._native.team import for_each
+from keyaki._native.vector import Vector, full, lane_numbers
 from keyaki.table.bundles import assign_lanes, to_lanes
 from keyaki.table.features import DenseFeatures, Features, gather
 from keyaki.table.grid import BLOCK, Grid, bin_entries, bin_rows, zero_bins
@@ -20,6 +27,8 @@ from keyaki.table.grid import BLOCK, Grid, bin_entries, bin_rows, zero_bins
 GROUP = 32  # lanes, which are columns or bundles of them, that lie side by side in `by_row`
 TILE = 16  # a column's histogram cells are padded to a multiple of this
 _LONGEST_CHUNK = 2**15
+# By a column's number of tiles, then by bin.
+_PLACES = np.array([np.arange(256) % n * TILE + np.arange(256) // n for n in (1, *range(1, 17))]).astype(np.uint8)
 
 BINNED_COLUMN = np.dtype(
     [
@@ -27,7 +36,9 @@ BINNED_COLUMN = np.dtype(
         ("n_bins", np.int32),  # with the one for missing values
         ("lane", np.int32),  # its place in `by_row`, and...
         ("shift", np.uint8),  # ...0 unless it shares that: see `bundles`
+        ("n_tiles", np.uint8),
         ("zero_bin", np.uint8),
+        ("zero_place", np.uint8),
         ("is_category", np.bool_),
         ("direction", np.int8),  # 1 if scores must not fall along it, -1 if they must not rise
     ],
@@ -39,8 +50,8 @@ class Bins(NamedTuple):
     """A dense table has empty sparse arrays, and a sparse one has no groups and no columns in `by_column`."""
 
     columns: np.ndarray  # (n_columns + 1,) BINNED_COLUMN; the last only marks the end of the cells
-    by_row: np.ndarray  # (n_groups, n_rows, up to GROUP) uint8, for histograms
-    by_column: np.ndarray  # (n_chunks, n_columns, chunk_length) uint8, for partitions
+    by_row: np.ndarray  # (n_groups, n_rows, up to GROUP) uint8 places, for histograms
+    by_column: np.ndarray  # (n_chunks, n_columns, chunk_length) uint8 bins, for partitions
     is_bundled: bool
     row_starts: np.ndarray  # (n_rows + 1,) int64: where each row's entries start in...
     row_cells: np.ndarray  # ...uint32, their histogram cells
@@ -61,6 +72,23 @@ class BinnedTables(NamedTuple):
         for rows, values in zip(self.rows, per_table, strict=True):
             out[rows] = values
         return out
+
+
+@inlined
+def place_of(column: Any, bin_: int) -> int:
+    return _PLACES[column.n_tiles, bin_]
+
+
+@inlined
+def tiles_of(column: Any) -> range:
+    """The places at which its tiles start."""
+    return range(0, np.int64(column.n_bins), TILE)
+
+
+@inlined
+def bins_at(column: Any, tile: Any) -> Vector:
+    """The bins of the tile that starts at this place, or of another tile in each lane."""
+    return lane_numbers(full(TILE, 0, np.int32)) * column.n_tiles + (tile >> 4)
 
 
 def bin_tables(
@@ -95,21 +123,23 @@ def bin_tables(
 def _describe_columns(grid: Grid, categories: Sequence[int]) -> np.ndarray:
     columns = np.zeros(len(grid.columns) + 1, BINNED_COLUMN)
     columns["n_bins"][:-1] = grid.columns["n_edges"] + 2
-    columns["first_cell"][1:] = np.cumsum(round_up(columns["n_bins"][:-1], TILE))
+    columns["n_tiles"] = n_tiles = -(-columns["n_bins"] // TILE)
+    columns["first_cell"][1:] = np.cumsum(n_tiles[:-1] * TILE)
     columns["lane"] = np.arange(len(columns))
     columns["zero_bin"][:-1] = zero_bins(grid)
+    columns["zero_place"] = _PLACES[n_tiles, columns["zero_bin"]]
     columns["is_category"][:-1] = np.isin(grid.columns["feature"], categories)
     return columns
 
 
 @kernel
-def _transpose(chunk: np.ndarray, first_row: int, by_row: np.ndarray) -> None:
-    """Copy a chunk, (n_columns, chunk_length), into `by_row`."""
+def _transpose(chunk: np.ndarray, places: np.ndarray, first_row: int, by_row: np.ndarray) -> None:
+    """Copy a chunk, (n_lanes, chunk_length), into `by_row`. places: (n_lanes, 256), what each byte becomes."""
     for start in range(0, chunk.shape[1], BLOCK):
-        for column in range(len(chunk)):
-            source, target = chunk[column, start:], by_row[column // GROUP, first_row + start :]
+        for lane in range(len(chunk)):
+            source, target = chunk[lane, start:], by_row[lane // GROUP, first_row + start :]
             for row in range(BLOCK):
-                target[row, column % GROUP] = source[row]
+                target[row, lane % GROUP] = places[lane, source[row]]
 
 
 def _fill_columns(grid: Grid, table: Features, out: np.ndarray, n_threads: int) -> None:
@@ -127,9 +157,13 @@ def _by_row(columns: np.ndarray, by_column: np.ndarray, n_threads: int) -> np.nd
         (-(-n_lanes // GROUP), n_chunks * length, GROUP if n_lanes > GROUP // 2 else GROUP // 2), np.uint8
     )
 
+    places, unchanged = _PLACES[columns["n_tiles"]], _PLACES[np.ones(n_lanes, int)]
+
     def copy_chunk(chunk: int) -> None:
-        lanes = to_lanes(columns, by_column[chunk]) if n_lanes < len(columns) else by_column[chunk]
-        _transpose(lanes, chunk * length, out)
+        if n_lanes < len(columns):
+            _transpose(to_lanes(columns, places, by_column[chunk]), unchanged, chunk * length, out)
+        else:
+            _transpose(by_column[chunk], places, chunk * length, out)
 
     for_each(range(n_chunks if n_lanes else 0), copy_chunk, n_threads)
     return out
@@ -147,9 +181,10 @@ def _with_sparse(bins: Bins, grid: Grid, tables: Sequence[Features], padded_size
         pieces.append(sparse.csr_array((entries, table.indices, indptr), (size, table.shape[1])))
     by_row = sparse.vstack(pieces, "csr") if len(pieces) > 1 else pieces[0]
     by_column = by_row.tocsc()
+    places = _PLACES.take((bins.columns["n_tiles"] * np.uint16(256))[by_row.indices] + by_row.data)
     return bins._replace(
         row_starts=by_row.indptr.astype(np.int64),
-        row_cells=bins.columns["first_cell"].astype(np.uint32)[by_row.indices] + by_row.data,
+        row_cells=bins.columns["first_cell"].astype(np.uint32)[by_row.indices] + places,
         column_starts=by_column.indptr.astype(np.int64),
         column_rows=by_column.indices.astype(np.uint32),
         column_bins=by_column.data,

@@ -10,12 +10,12 @@ import numpy as np
 
 from keyaki._native.compile import inlined, kernel
 from keyaki._native.memory import aligned_zeros, round_up
-from keyaki._native.vector import Vector, astype, count_true, full, load, store, where
+from keyaki._native.vector import astype, count_true, full, load, store, where
 from keyaki.table.features import RUN, DenseFeatures, Features, read_run
 
 MOST_BINS = 255  # not counting the bin for missing values
 BLOCK = 256  # tables are padded to a multiple of this many rows
-_TILE = 16
+_TILE, _SWEPT = 16, 32
 _MOST_EDGES_TO_SWEEP = 32  # with more, searching for each value is quicker
 
 GRID_COLUMN = np.dtype([("feature", np.int64), ("start", np.int64), ("n_edges", np.int64)])
@@ -58,35 +58,39 @@ def _round_down(edges: np.ndarray) -> np.ndarray:
 
 
 @inlined
-def find_bin(edges: np.ndarray, start: int, n_edges: int, value: float) -> int:
-    skipped = 0
-    if n_edges >= _TILE:
-        skipped = _TILE * count_true(load(edges, start + (n_edges // _TILE + 1) * _TILE, _TILE) < value)
-    return skipped + count_true(load(edges, start + skipped, _TILE) < value) + (value == value)
+def _count_below(edges: np.ndarray, start: int, value: float) -> int:
+    """In one tile. By halves, since joining two registers' comparisons costs more than counting twice."""
+    return count_true(load(edges, start, 8) < value) + count_true(load(edges, start + 8, 8) < value)
 
 
 @inlined
-def _sweep(edges: np.ndarray, start: int, n_edges: int, values: Vector) -> Vector:
-    """How many of the edges lie below each value."""
-    counts = full(RUN, 0, edges.dtype)
-    for edge in range(n_edges):
-        counts = where(values > edges[np.uint64(start + edge)], counts + 1, counts)
-    return astype(astype(counts, np.int32), np.uint8)
+def find_bin(edges: np.ndarray, start: int, n_edges: int, value: float) -> int:
+    skipped = _TILE * _count_below(edges, start + (n_edges // _TILE + 1) * _TILE, value) if n_edges >= _TILE else 0
+    return skipped + _count_below(edges, start + skipped, value) + (value == value)
+
+
+@inlined
+def _sweep(edges: np.ndarray, start: int, n_edges: int, values: np.ndarray, out: np.ndarray) -> None:
+    """Count the edges below each of RUN values, as many at a time as stay in registers."""
+    for row in range(0, RUN, _SWEPT):
+        some, counts = load(values, row, _SWEPT), full(_SWEPT, 0, edges.dtype)
+        for edge in range(n_edges):
+            counts += where(some > edges[np.uint64(start + edge)], full(_SWEPT, 1, edges.dtype), 0)
+        store(out, row, astype(counts, np.int32))
 
 
 @inlined
 def _bin_run(edges: np.ndarray, start: int, n_edges: int, values: np.ndarray, out: np.ndarray) -> None:
     """`find_bin` for RUN values, with the first search made for all of them at once."""
-    run = load(values, 0, RUN)
-    if n_edges <= _MOST_EDGES_TO_SWEEP:
-        below = _sweep(edges, start, n_edges, run)
-    else:
-        tiles = _sweep(edges, start + (n_edges // _TILE + 1) * _TILE, n_edges // _TILE, run)
-        store(out, 0, tiles)
-        for row in range(RUN):
-            out[row] = count_true(load(edges, start + _TILE * out[row], _TILE) < values[row])
-        below = tiles * _TILE + load(out, 0, RUN)
-    store(out, 0, where(run == run, below + 1, 0))
+    is_long = n_edges > _MOST_EDGES_TO_SWEEP
+    first = start + (n_edges // _TILE + 1) * _TILE if is_long else start
+    _sweep(edges, first, n_edges // _TILE if is_long else n_edges, values, out)
+    for row in range(RUN if is_long else 0):
+        skipped = _TILE * out[row]
+        out[row] = skipped + _count_below(edges, start + skipped, values[row])
+    for row in range(0, RUN, _SWEPT):
+        some = load(values, row, _SWEPT)
+        store(out, row, where(some == some, load(out, row, _SWEPT) + 1, 0))
 
 
 @kernel

@@ -9,23 +9,31 @@ import numpy as np
 
 from keyaki._native.compile import inlined, inner
 from keyaki._native.memory import aligned_zeros, prefetch
-from keyaki._native.vector import astype, full, lane_numbers, load, store, total, where
-from keyaki.table.bins import GROUP, TILE, Bins
+from keyaki._native.vector import astype, full, lane_numbers, load, store, total, view, where
+from keyaki.table.bins import GROUP, TILE, Bins, tiles_of
 from keyaki.trees.partition import ACTIVE, Partition, leaf_slice
-from keyaki.trees.units import COUNT, CURVATURE, GRADIENT, ROOM, Sums, bulk, row_units, unpack
+from keyaki.trees.units import ROOM, Sums, bulk, is_crowded, row_units, unpack
 
 _WORDS_PER_COLUMN = 264  # with 256, every column's commonest bin would compete for the same cache set
 _ROWS_AHEAD = 32
 
 
-def new_words() -> np.ndarray:
-    """Packed sums for one group of columns, all zero between uses."""
-    return aligned_zeros(GROUP * _WORDS_PER_COLUMN + TILE, np.int64)
+def new_words(bins: Bins) -> np.ndarray:
+    """Packed sums for one group of columns, or for all of a sparse table's. They are zero between uses."""
+    n_words = bins.columns["first_cell"][-1] if len(bins.row_starts) else GROUP * _WORDS_PER_COLUMN + TILE
+    return aligned_zeros(int(n_words), np.int64)
 
 
 @inlined
 def _cells(bins: Bins, columns: range) -> range:
     return range(bins.columns[columns.start].first_cell, bins.columns[columns.stop].first_cell, TILE)
+
+
+@inlined
+def _add_word(word: int, places: int, first_lane: int, n_lanes: int, words: np.ndarray) -> None:
+    """`places` has a byte for each lane, the first lowest. Shifting them out is quicker than loading each."""
+    for lane in range(n_lanes):
+        words[np.uint64((first_lane + lane) * _WORDS_PER_COLUMN + (places >> 8 * lane & 255))] += word
 
 
 @inner
@@ -54,10 +62,13 @@ def add_packed_rows(
         room -= bulk(word)
         if room < 0:
             return i, 0
-        for column in range(GROUP):  # a constant bound, so that the loop is unrolled
-            if column == n_columns:
-                break
-            words[np.uint64(column * _WORDS_PER_COLUMN + group[row, np.uint64(first + column)])] += word
+        for lane in range(0, n_columns - 3, 4):
+            _add_word(word, total(view(load(group, (row, first + lane), 4), np.uint32)), lane, 4, words)
+        if n_columns & 2:
+            lane = n_columns & -4
+            _add_word(word, total(view(load(group, (row, first + lane), 2), np.uint16)), lane, 2, words)
+        if n_columns & 1:
+            _add_word(word, group[row, np.uint64(first + n_columns - 1)], n_columns - 1, 1, words)
     return len(rows), room
 
 
@@ -69,10 +80,11 @@ def _flush(bins: Bins, lanes: range, columns: range, is_first: bool, words: np.n
         if not lanes.start <= column.lane < lanes.stop:
             continue
         first_word = (column.lane - lanes.start) * _WORDS_PER_COLUMN + column.shift
-        for tile in range(0, column.n_bins, TILE):
+        first_word = column.first_cell if len(bins.row_starts) else first_word
+        for tile in tiles_of(column):
             some, cell = load(words, first_word + tile, TILE), column.first_cell + tile
             if bins.is_bundled:
-                some = where(lane_numbers(zeros) < column.n_bins - tile, some, 0)
+                some = where(lane_numbers(zeros) < column.n_bins, some, 0)
             else:
                 store(words, first_word + tile, zeros)
             sums = unpack(some)
@@ -112,10 +124,48 @@ def _fill_packed(
 
 
 @inlined
-def _add_to_cell(cell: int, gradient: int, curvature: int, out: np.ndarray) -> None:
-    out[GRADIENT, cell] += gradient
-    out[CURVATURE, cell] += curvature
-    out[COUNT, cell] += 1
+def _add_to_cell(cell: int, sums: tuple[int, int, int], out: np.ndarray) -> None:
+    for plane in range(3):
+        out[plane, cell] += sums[plane]
+
+
+@inner
+def _fill_sparse(
+    bins: Bins,
+    units: np.ndarray,
+    partition: Partition,
+    leaf: int,
+    chunks: range,
+    columns: range,
+    words: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Each row reaches few of the cells, so words are moved to `out` only when one of them is nearly full."""
+    cells, is_first = _cells(bins, columns), True
+    for chunk in chunks:
+        rows, start = partition.rows[chunk][leaf_slice(partition, chunk, ACTIVE, leaf)], chunk * partition.rows.shape[1]
+        row_starts, own_units = bins.row_starts[start:], units[0, start:]
+        for i, row in enumerate(rows):
+            prefetch(row_starts, rows[np.uint64(min(i + 16, len(rows) - 1))])
+            ahead = rows[np.uint64(min(i + 8, len(rows) - 1))]
+            prefetch(own_units, ahead)
+            prefetch(bins.row_cells, row_starts[ahead])
+            prefetch(bins.row_cells, row_starts[ahead + 1])
+            word, crowding = own_units[row], 0
+            for entry in range(row_starts[row], row_starts[row + 1]):
+                cell = bins.row_cells[np.uint64(entry)]
+                if np.uint64(cell - cells.start) < np.uint64(cells.stop - cells.start):
+                    words[cell] += word
+                    crowding |= is_crowded(words[cell])
+            if crowding and is_first:
+                _flush(bins, columns, columns, True, words, out)
+                is_first = False
+            elif crowding:
+                for cell in bins.row_cells[row_starts[row] : row_starts[row + 1]]:
+                    if cells.start <= cell < cells.stop:
+                        _add_to_cell(cell, unpack(words[cell]), out)
+                        words[cell] = 0
+    _flush(bins, columns, columns, is_first, words, out)
 
 
 @inner
@@ -128,7 +178,7 @@ def _fill_unpacked(
     columns: range,
     out: np.ndarray,
 ) -> None:
-    """For wide units, and for sparse tables, whose cells are too many to flush often."""
+    """For wide units."""
     cells = _cells(bins, columns)
     for plane in range(3):
         for cell in cells:
@@ -140,11 +190,11 @@ def _fill_unpacked(
             if len(bins.row_starts):
                 for cell in bins.row_cells[bins.row_starts[row] : bins.row_starts[row + 1]]:
                     if cells.start <= cell < cells.stop:
-                        _add_to_cell(cell, gradient, curvature, out)
+                        _add_to_cell(cell, (gradient, curvature, 1), out)
             else:
                 for column in columns:
                     cell = bins.columns[column].first_cell + bins.by_row[column // GROUP, row, column % GROUP]
-                    _add_to_cell(cell, gradient, curvature, out)
+                    _add_to_cell(cell, (gradient, curvature, 1), out)
 
 
 @inlined
@@ -162,8 +212,11 @@ def fill(
 
     A sparse or bundled table is filled without its zeros: see `add_zeros`. Wide units cannot use bundles.
     """
-    if len(units) == 2 or len(bins.row_starts):
+    if len(units) == 2:
         _fill_unpacked(bins, units, partition, leaf, chunks, columns, out)
+        return
+    if len(bins.row_starts):
+        _fill_sparse(bins, units, partition, leaf, chunks, columns, words, out)
         return
     start, end = columns.start, columns.stop
     if bins.is_bundled:
@@ -195,7 +248,7 @@ def add_zeros(bins: Bins, leaf: Sums, columns: range, out: np.ndarray) -> None:
             sums: Any = full(TILE, 0, out.dtype)
             for cell in _cells(bins, range(column, column + 1)):
                 sums += load(out, (plane, cell), TILE)
-            out[plane, bins.columns[column].first_cell + bins.columns[column].zero_bin] += leaf[plane] - total(sums)
+            out[plane, bins.columns[column].first_cell + bins.columns[column].zero_place] += leaf[plane] - total(sums)
 
 
 @inner

@@ -28,7 +28,9 @@ def make_sieve(ensemble: Ensemble, n_levels: dict[int, int]) -> Sieve | None:
     threshold_keys = _key(columns, last_left + 1, 255 * (splits["kind"] == MISSING_RIGHT))[~by_set]
     n_bins = grid.columns["n_edges"][columns[by_set]] + 2
     members, changes = _list_changes(ensemble, splits["threshold"][by_set].astype(np.int64), n_bins)
-    keys, numbers = np.unique(np.append(threshold_keys, _key(columns[by_set][members], changes, 0)), return_inverse=True)
+    keys, numbers = np.unique(
+        np.append(threshold_keys, _key(columns[by_set][members], changes, 0)), return_inverse=True
+    )
     tests = np.empty(len(keys), TEST)
     tests["first_right"], tests["missing"] = keys >> 8 & 0xFFFF, keys & 255
     column_starts = np.searchsorted(keys >> 24, np.arange(len(grid.columns) + 1))

@@ -27,14 +27,14 @@ from keyaki._native.vector import (
     load,
     maximum,
     minimum,
-    repeat_last,
     running_total,
+    smallest,
     store,
     total,
     view,
     where,
 )
-from keyaki.table.bins import TILE, Bins
+from keyaki.table.bins import TILE, Bins, bins_at, place_of, tiles_of
 from keyaki.trees.units import COUNT, CURVATURE, GRADIENT, Sums
 
 CHOICE = np.dtype(
@@ -58,7 +58,7 @@ class Rules(NamedTuple):
     """What a split must respect, all in units."""
 
     l2: float
-    least_curvature: float
+    least_curvature: int
     least_rows: int
     l1: float
     least_gain: float
@@ -108,41 +108,53 @@ def split_gains(sums: Any, direction: int, leaf: Node, rules: Rules) -> Vector:
     0 for a split that breaks the rules, or whose values run against a `direction` of 1 or -1.
     """
     gradient, curvature, n_rows = sums
-    left, right = astype(curvature, np.float32), astype(leaf.curvature - curvature, np.float32)
-    is_curved = minimum(left, right) >= rules.least_curvature
-    is_allowed = is_curved & (minimum(n_rows, leaf.n_rows - n_rows) >= rules.least_rows)
-    left, right = left + rules.l2, right + rules.l2
+    left, right = astype(curvature, np.float32) + rules.l2, astype(leaf.curvature - curvature, np.float32) + rules.l2
     left_gradient, right_gradient = astype(gradient, np.float32), astype(leaf.gradient - gradient, np.float32)
     if rules.is_bounded:
         left_value, left_gain = _bounded_side(left_gradient, left, leaf, rules)
         right_value, right_gain = _bounded_side(right_gradient, right, leaf, rules)
-        return where(is_allowed & ((right_value - left_value) * direction >= 0.0), left_gain + right_gain, 0.0)
-    left_pull, right_pull = left_gradient + leaf.value * left, right_gradient + leaf.value * right
-    return where(is_allowed, left_pull * left_pull / left + right_pull * right_pull / right, 0.0)
-
-
-@inlined
-def start_sums(histogram: np.ndarray, first: int, n_skipped: int, missing_right: bool) -> Any:
-    """What lies left of a column's bin `n_skipped`, in every lane. To send bin 0 right, it is that much short."""
-    zeros, sign = full(TILE, 0, histogram.dtype), -np.int64(missing_right)
-    sums = (zeros, zeros, zeros)
-    for tile in range(0, n_skipped, TILE):
-        sums = add_cells(histogram, first + tile, zeros == 0, sums)
-    return (
-        zeros + (total(sums[GRADIENT]) + sign * histogram[GRADIENT, first]),
-        zeros + (total(sums[CURVATURE]) + sign * histogram[CURVATURE, first]),
-        zeros + (total(sums[COUNT]) + sign * histogram[COUNT, first]),
-    )
+        gains = where((right_value - left_value) * direction >= 0.0, left_gain + right_gain, 0.0)
+    else:
+        left_pull, right_pull = left_gradient + leaf.value * left, right_gradient + leaf.value * right
+        gains = left_pull * left_pull / left + right_pull * right_pull / right
+    # One comparison for both rules, since many processors are slow to combine masks.
+    spare_curvature = minimum(curvature, leaf.curvature - curvature) - min(rules.least_curvature, leaf.curvature)
+    spare_rows = minimum(n_rows, leaf.n_rows - n_rows) - rules.least_rows
+    return where(minimum(spare_curvature, spare_rows) >= 0, gains, 0.0)
 
 
 @inlined
 def run_on(histogram: np.ndarray, cell: int, sums: Any) -> Any:
-    """The running sums over the tile at `cell`, from those over the tile before it."""
+    """The three vectors of `sums`, each plus its tile at `cell`."""
     return (
-        repeat_last(sums[GRADIENT]) + running_total(load(histogram, (GRADIENT, cell), TILE)),
-        repeat_last(sums[CURVATURE]) + running_total(load(histogram, (CURVATURE, cell), TILE)),
-        repeat_last(sums[COUNT]) + running_total(load(histogram, (COUNT, cell), TILE)),
+        sums[GRADIENT] + load(histogram, (GRADIENT, cell), TILE),
+        sums[CURVATURE] + load(histogram, (CURVATURE, cell), TILE),
+        sums[COUNT] + load(histogram, (COUNT, cell), TILE),
     )
+
+
+@inlined
+def start_sums(histogram: np.ndarray, column: Any, start: int, missing_right: bool) -> Any:
+    """What lies left of each bin of the tile at `start`. To send bin 0 right, it is that much short."""
+    zeros, first, sign = full(TILE, 0, histogram.dtype), column.first_cell, -np.int64(missing_right)
+    lanes = (zeros, zeros, zeros)
+    for tile in tiles_of(column):
+        lanes = run_on(histogram, first + tile, lanes)
+    sums = (
+        running_total(lanes[GRADIENT]) - lanes[GRADIENT] + sign * histogram[GRADIENT, first],
+        running_total(lanes[CURVATURE]) - lanes[CURVATURE] + sign * histogram[CURVATURE, first],
+        running_total(lanes[COUNT]) - lanes[COUNT] + sign * histogram[COUNT, first],
+    )
+    for tile in range(0, start, TILE):
+        sums = run_on(histogram, first + tile, sums)
+    return sums
+
+
+@inlined
+def tiles_to_try(column: Any, only_bin: int) -> range:
+    """The tile of `only_bin`, or all of them if that is negative."""
+    start = place_of(column, max(only_bin, 0)) & -TILE
+    return range(start, start + 1, TILE) if only_bin >= 0 else tiles_of(column)
 
 
 @inlined
@@ -158,9 +170,9 @@ def add_cells(histogram: np.ndarray, cell: int, is_added: Vector, sums: Any) -> 
 def _draw_cut(histogram: np.ndarray, column: Any, seed: int) -> int:
     """Any bin from the lowest that holds a value up to the highest, which serves only to set missing ones apart."""
     lowest, highest = full(TILE, -column.n_bins, np.int32), full(TILE, 0, np.int32)  # the first negated
-    for tile in range(0, column.n_bins, TILE):
-        bins = lane_numbers(highest) + tile
-        is_held = (load(histogram, (COUNT, column.first_cell + tile), TILE) > 0) & (bins > 0)
+    for tile in tiles_of(column):
+        bins = bins_at(column, tile)
+        is_held = minimum(load(histogram, (COUNT, column.first_cell + tile), TILE), astype(bins, histogram.dtype)) > 0
         lowest, highest = where(is_held, maximum(lowest, 0 - bins), lowest), where(is_held, bins, highest)
     n_cuts = largest(highest) + largest(lowest) + (histogram[COUNT, column.first_cell] > 0)
     return min(((mix(seed, column.first_cell) & _LAST_KEY) * max(n_cuts, 0) >> 31) - largest(lowest), column.n_bins - 1)
@@ -171,21 +183,21 @@ def _scan_thresholds(
     histogram: np.ndarray, column: Any, missing_right: bool, seed: int, leaf: Node, rules: Rules
 ) -> Any:
     """Try cutting after every bin, or a random one. Returns each lane's best gain, and the bin that gave it."""
-    drawn = _draw_cut(histogram, column, seed) if rules.is_random else 0
-    start, stop = drawn & -TILE, drawn + 1 if rules.is_random else np.int64(column.n_bins)
-    sums = start_sums(histogram, column.first_cell, start, missing_right)
+    drawn = _draw_cut(histogram, column, seed) if rules.is_random else -1
+    tried = tiles_to_try(column, drawn)
+    sums = start_sums(histogram, column, tried.start, missing_right)
     best, tiles = full(TILE, 0.0, np.float32), full(TILE, 0, np.int32)
-    for tile in range(start, stop, TILE):
+    for tile in tried:
         sums = run_on(histogram, column.first_cell + tile, sums)
         gains = split_gains(sums, column.direction, leaf, rules)
         best, tiles = where(gains > best, gains, best), where(gains > best, tile, tiles)
-    cuts = tiles + lane_numbers(tiles)
+    cuts = bins_at(column, tiles)
     return where(cuts == drawn, best, 0.0) if rules.is_random else best, cuts
 
 
 @inlined
 def _level_keys(histogram: np.ndarray, first: int, tile: int) -> Vector:
-    """For each level, an integer that sorts as its G / H does and ends in its bin, so that no two are equal."""
+    """For each level, an integer that sorts as its G / H does and ends in its place, so that no two are equal."""
     gradient = astype(load(histogram, (GRADIENT, first + tile), TILE), np.float32)
     bits = view(gradient / astype(load(histogram, (CURVATURE, first + tile), TILE), np.float32), np.int32)
     keys = ((bits ^ ((bits >> 31) & _LAST_KEY)) & -256) | (lane_numbers(bits) + tile)
@@ -196,10 +208,10 @@ def _level_keys(histogram: np.ndarray, first: int, tile: int) -> Vector:
 def _scan_categories(histogram: np.ndarray, column: Any, keys: np.ndarray, leaf: Node, rules: Rules) -> Any:
     """Try cutting after every level in order of G / H, which finds the best subset (Fisher, 1958).
 
-    Nothing is sorted: each lane adds up the levels that come no later than its own. Returns as `_scan_thresholds`.
+    Nothing is sorted: each lane adds up the levels that come no later than its own. Its cut is a place.
     """
     n_present = 0
-    for tile in range(0, column.n_bins, TILE):
+    for tile in tiles_of(column):
         some = _level_keys(histogram, column.first_cell, tile)
         n_present += store_chosen(keys, n_present, some, some != _LAST_KEY)
     best, cuts = full(TILE, 0.0, np.float32), full(TILE, 0, np.int32)
@@ -218,31 +230,29 @@ def _scan_categories(histogram: np.ndarray, column: Any, keys: np.ndarray, leaf:
 
 @inner
 def _describe(histogram: np.ndarray, column: Any, cut: int, keys: np.ndarray, leaf: Node, out: Any) -> None:
-    """Fill in the split that cuts after bin `cut`. Bins without rows here go with the heavier side."""
-    first, n_bins = column.first_cell, column.n_bins
+    """Fill in the split at `cut`. Bins without rows here go with the heavier side."""
+    first, n_bins, zeros = column.first_cell, column.n_bins, full(TILE, 0, histogram.dtype)
     for tile in range(0, n_bins if column.is_category else 0, TILE):
         store(keys, tile, _level_keys(histogram, first, tile))
-    zeros = full(TILE, 0, histogram.dtype)
-    sums = (zeros, zeros, zeros)
-    for tile in range(0, n_bins, TILE):
-        bins = lane_numbers(zeros) + tile
+    sums, later = (zeros, zeros, zeros), full(TILE, n_bins, np.int32)
+    for tile in tiles_of(column):
+        bins = bins_at(column, tile)
         by_number = (bins <= cut) & (bins >= np.int64(out.missing_right))
         is_left = load(keys, tile, TILE) <= keys[cut] if column.is_category else by_number
         sums = add_cells(histogram, first + tile, is_left, sums)
+        later = where((bins > cut) & (load(histogram, (COUNT, first + tile), TILE) > 0), minimum(later, bins), later)
     out.left_gradient, out.left_curvature, out.left_rows = total(sums[0]), total(sums[1]), total(sums[2])
     right_is_heavier = 2 * out.left_curvature < leaf.curvature
 
     if column.is_category:
         out.last_left_bin = BY_CATEGORY
-        out.right_bins[:] = 0
+        store(out.right_bins, 0, full(32, 0, np.uint8))
         for level in range(n_bins):
-            is_right = right_is_heavier if keys[level] == _LAST_KEY else keys[level] > keys[cut]
-            out.right_bins[level >> 3] |= is_right << (level & 7)
+            key = keys[place_of(column, level)]
+            out.right_bins[level >> 3] |= (right_is_heavier if key == _LAST_KEY else key > keys[cut]) << (level & 7)
         return
-    last_empty = cut
-    while last_empty + 1 < n_bins and histogram[COUNT, first + last_empty + 1] == 0:
-        last_empty += 1
     # Cut midway through a gap. If no values follow it, only the missing ones go right.
+    last_empty = smallest(later) - 1
     out.last_left_bin = last_empty if last_empty + 1 == n_bins else (cut + last_empty) // 2
     if histogram[COUNT, first] == 0:
         out.missing_right = right_is_heavier
@@ -268,7 +278,7 @@ def choose(
     to_beat, winner, cut = np.float32(least), -1, 0
     for place in columns:
         column = bins.columns[place]
-        if skipped[place] or leaf.n_rows - histogram[COUNT, column.first_cell + column.zero_bin] < rules.least_rows:
+        if skipped[place] or leaf.n_rows - histogram[COUNT, column.first_cell + column.zero_place] < rules.least_rows:
             continue
         has_side_to_learn = histogram[COUNT, column.first_cell] > 0 and not column.is_category
         for attempt in range(1 + has_side_to_learn):
@@ -279,7 +289,7 @@ def choose(
                 gains, cuts = _scan_thresholds(histogram, column, missing_right, seed, leaf, rules)
             if count_true(gains > to_beat):
                 to_beat, winner, out.missing_right = largest(gains), place, missing_right
-                cut = -largest(where(gains == to_beat, 0 - cuts, -_LAST_KEY))
+                cut = smallest(where(gains == to_beat, cuts, _LAST_KEY))
     out.gain, out.column = 0.0, winner
     if winner >= 0:
         out.gain = to_beat - constant

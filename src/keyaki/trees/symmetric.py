@@ -10,9 +10,10 @@ import numpy as np
 
 from keyaki._native.compile import inlined, inner
 from keyaki._native.draws import mix
+from keyaki._native.scalar import widen
 from keyaki._native.team import Member, meet
-from keyaki._native.vector import full, lane_numbers, largest, load, store, total, where
-from keyaki.table.bins import TILE, Bins
+from keyaki._native.vector import full, largest, load, maximum, smallest, store, total, where
+from keyaki.table.bins import TILE, Bins, bins_at, place_of, tiles_of
 from keyaki.trees.candidates import draw_for_leaf, narrow
 from keyaki.trees.growth import (
     build_histogram,
@@ -25,23 +26,32 @@ from keyaki.trees.growth import (
 )
 from keyaki.trees.histogram import subtract
 from keyaki.trees.partition import split_leaf
-from keyaki.trees.split import BY_CATEGORY, Node, Rules, add_cells, gain_constants, run_on, split_gains, start_sums
+from keyaki.trees.split import (
+    BY_CATEGORY,
+    Node,
+    Rules,
+    add_cells,
+    gain_constants,
+    run_on,
+    split_gains,
+    start_sums,
+    tiles_to_try,
+)
 from keyaki.trees.units import COUNT, Sums
 from keyaki.trees.workspace import Limits, Private, Shared
 
 
 @inlined
 def _add_gains(
-    histogram: np.ndarray, column: Any, cuts: range, missing_right: bool, leaf: Node, rules: Rules, out: np.ndarray
+    histogram: np.ndarray, column: Any, tiles: range, missing_right: bool, leaf: Node, rules: Rules, out: np.ndarray
 ) -> None:
     constant, least = gain_constants(leaf, rules)
-    start = cuts.start & -TILE
-    sums = nothing = start_sums(histogram, column.first_cell, 0 if column.is_category else start, missing_right)
-    for tile in range(start, cuts.stop, TILE):
-        if column.is_category:
-            sums = add_cells(histogram, column.first_cell + tile, nothing[0] == 0, nothing)
-        else:
-            sums = run_on(histogram, column.first_cell + tile, sums)
+    zeros = full(TILE, 0, histogram.dtype)
+    sums = nothing = (zeros, zeros, zeros)
+    if not column.is_category:
+        sums = start_sums(histogram, column, tiles.start, missing_right)
+    for tile in tiles:
+        sums = run_on(histogram, column.first_cell + tile, nothing if column.is_category else sums)
         gains = split_gains(sums, column.direction, leaf, rules)
         store(out, tile, load(out, tile, TILE) + where(gains > least, gains - constant, 0.0))
 
@@ -50,19 +60,24 @@ def _add_gains(
 def _total_gains(
     histograms: np.ndarray,
     column: Any,
-    cuts: range,
+    only_bin: int,
     missing_right: bool,
     leaves: np.ndarray,
     rules: Rules,
     out: np.ndarray,
 ) -> None:
-    """Put in `out`, (256,) float32, what the leaves gain together from the question at each of `cuts`."""
-    store(out, 0, full(256, 0.0, np.float32))
+    """Put in `out`, (256,) float32, what the leaves gain together from the question at each place.
+
+    Unless `only_bin` is negative, the others may be left out.
+    """
+    tiles = tiles_to_try(column, only_bin)
+    for tile in tiles:
+        store(out, tile, full(TILE, 0.0, np.float32))
     for leaf in range(len(leaves)):
         histogram = histograms[leaves[leaf].slot]
-        n_nonzero = leaves[leaf].n_rows - histogram[COUNT, column.first_cell + column.zero_bin]
+        n_nonzero = leaves[leaf].n_rows - histogram[COUNT, column.first_cell + column.zero_place]
         if n_nonzero >= rules.least_rows and leaves[leaf].n_rows >= 2 * rules.least_rows:
-            _add_gains(histogram, column, cuts, missing_right, node(leaves, leaf, rules), rules, out)
+            _add_gains(histogram, column, tiles, missing_right, node(leaves, leaf, rules), rules, out)
 
 
 @inlined
@@ -71,6 +86,18 @@ def _has_missing(histograms: np.ndarray, column: Any, leaves: np.ndarray) -> boo
     for leaf in leaves:
         n_missing += histograms[leaf.slot, COUNT, column.first_cell]
     return n_missing > 0
+
+
+@inlined
+def _best_question(column: Any, only_bin: int, gains: np.ndarray) -> tuple[float, int]:
+    """The highest of `gains`, and the first bin that has it."""
+    if only_bin >= 0:
+        return gains[place_of(column, only_bin)], only_bin
+    best, cuts = full(TILE, 0.0, np.float32), full(TILE, 0, np.int32)
+    for tile in tiles_of(column):
+        some = load(gains, tile, TILE)
+        best, cuts = maximum(some, best), where(some > best, bins_at(column, tile), cuts)
+    return largest(best), widen(smallest(where(best == largest(best), cuts, 255)))
 
 
 @inlined
@@ -84,15 +111,12 @@ def _offer(bins: Bins, columns: range, n_leaves: int, rules: Rules, seed: int, s
             continue
         has_side_to_learn = not column.is_category and _has_missing(shared.histograms, column, leaves)
         drawn = 1 + mix(seed, place) % max(column.n_bins - 2 + has_side_to_learn, 1)
-        tried = (
-            range(drawn, drawn + 1) if rules.is_random and not column.is_category else range(np.int64(column.n_bins))
-        )
+        drawn = drawn if rules.is_random and not column.is_category else -1
         for attempt in range(1 + has_side_to_learn):
-            _total_gains(shared.histograms, column, tried, attempt > 0, leaves, rules, gains)
-            if largest(load(gains, 0, 256)) > best:
-                for bin_ in tried:
-                    if gains[bin_] > best:
-                        best, winner, cut, missing_right = gains[bin_], place, bin_, attempt > 0
+            _total_gains(shared.histograms, column, drawn, attempt > 0, leaves, rules, gains)
+            gain, bin_ = _best_question(column, drawn, gains)
+            if gain > best:
+                best, winner, cut, missing_right = gain, place, bin_, attempt > 0
     return best, winner, cut, missing_right
 
 
@@ -101,14 +125,14 @@ def _answer(histogram: np.ndarray, column: Any, question: Any, leaf: Node, out: 
     """Fill in `out`, the CHOICE that a level's question makes for one leaf, but for its gain."""
     cut, zeros = question.last_left_bin, full(TILE, 0, histogram.dtype)
     lowest, sums = cut if column.is_category else np.int16(question.missing_right), (zeros, zeros, zeros)
-    for tile in range(0, cut + 1, TILE):
-        bins = lane_numbers(zeros) + tile
+    for tile in tiles_of(column):
+        bins = bins_at(column, tile)
         sums = add_cells(histogram, column.first_cell + tile, (bins >= lowest) & (bins <= cut), sums)
     out.left_gradient, out.left_curvature, out.left_rows = total(sums[0]), total(sums[1]), total(sums[2])
     out.column, out.last_left_bin, out.missing_right = question.column, cut, question.missing_right
     if column.is_category:
         out.last_left_bin = BY_CATEGORY
-        out.right_bins[:] = 255
+        store(out.right_bins, 0, full(32, 255, np.uint8))
         out.right_bins[cut >> 3] ^= 1 << (cut & 7)
     elif histogram[COUNT, column.first_cell] == 0:
         out.missing_right = 2 * out.left_curvature < leaf.curvature
@@ -155,7 +179,7 @@ def grow_symmetric(
         if question.gain <= 0:
             break
         column, first_new = bins.columns[question.column], n_leaves
-        asked = range(np.int64(question.last_left_bin), question.last_left_bin + 1)
+        asked = widen(question.last_left_bin)
         narrow(question.column, 0, 0, own.candidates)  # leaf 0 stands for the whole tree
         for leaf in range(first_new):
             _total_gains(
@@ -168,7 +192,7 @@ def grow_symmetric(
                 own.level_gains,
             )
             choice = own.choices[leaf]
-            choice.gain = own.level_gains[question.last_left_bin]
+            choice.gain = own.level_gains[place_of(column, asked)]
             if choice.gain > 0 and n_leaves < limits.max_leaves:
                 _answer(shared.histograms[leaves[leaf].slot], column, question, node(leaves, leaf, rules), choice)
                 record_split(bins, leaf, n_leaves, rules, own)

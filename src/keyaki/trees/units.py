@@ -23,6 +23,8 @@ GRADIENT, CURVATURE, COUNT = range(3)  # the planes of a histogram
 
 _COUNT_BITS, _CURVATURE_BITS = 13, 25
 ROOM = 2**_CURVATURE_BITS - 1  # words can be added up while their `bulk` totals no more than this
+_CENTRING = 2**61  # makes the gradient positive, unless it is beyond a quarter of its range
+_TOP_BITS = -(2**62) | 3 << _COUNT_BITS + _CURVATURE_BITS - 2 | 3 << _COUNT_BITS - 2
 _UNITS_PER_ROW = 2.0**11
 _FEWEST_TYPICAL_UNITS = 16
 
@@ -51,6 +53,12 @@ def bulk(word: int) -> int:
     """At least the share of `ROOM` that a row takes in the fullest of its three fields."""
     gradient, curvature, _ = unpack(word)
     return abs(gradient) | curvature | 2 ** (_CURVATURE_BITS - _COUNT_BITS)
+
+
+@inlined
+def is_crowded(word: int) -> int:
+    """Not 0 if any field of a sum of words has reached a quarter of its range. Until then, any row fits in."""
+    return (word + _CENTRING) & _TOP_BITS
 
 
 @inlined

@@ -74,7 +74,7 @@ def new_growth_space(
             waiting=aligned_zeros(n_leaves, np.int64),
             slot_is_free=aligned_zeros(len(shared.histograms), bool),
             candidates=new_candidates(limits.tree_share, limits.leaf_share, column_groups, n_leaves),
-            words=new_words(),
+            words=new_words(bins),
             keys=aligned_zeros(256, np.int32),
             level_gains=aligned_zeros(256, np.float32),
             for_partition=new_partition_scratch(bins),
