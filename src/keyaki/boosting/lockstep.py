@@ -124,7 +124,7 @@ class Lockstep:
         self._first_row = place(job.tables.rows[0].stop)[0]
         lanes = (2, len(state.raw), LANES)
         self._hands = [
-            Hand(first, n_hands, new_words(), new_partition_scratch(bins), aligned_zeros(lanes, np.float64))
+            Hand(first, n_hands, new_words(bins), new_partition_scratch(bins), aligned_zeros(lanes, np.float64))
             for first in range(n_hands)
         ]
         self._latest: Round | None = None

@@ -4,7 +4,7 @@ import numpy as np
 
 from keyaki._native.compile import kernel
 from keyaki.table.edges import level_edges
-from keyaki.table.grid import MOST_BINS, make_grid
+from keyaki.table.grid import MOST_BINS, Grid, make_grid
 from keyaki.trees.ensemble import BY_SET, MISSING_RIGHT, Ensemble, spell_out
 from keyaki.trees.sieve import BUNDLE, STEP, TEST, Sieve
 
@@ -26,20 +26,19 @@ def make_sieve(ensemble: Ensemble, n_levels: dict[int, int]) -> Sieve | None:
     grid = make_grid(edges)
 
     threshold_keys = _key(columns, last_left + 1, 255 * (splits["kind"] == MISSING_RIGHT))[~by_set]
-    n_bins = grid.columns["n_edges"][columns[by_set]] + 2
-    members, changes = _list_changes(ensemble, splits["threshold"][by_set].astype(np.int64), n_bins)
-    keys, numbers = np.unique(
-        np.append(threshold_keys, _key(columns[by_set][members], changes, 0)), return_inverse=True
-    )
+    set_columns, goes_right, set_numbers = _distinct_sets(ensemble, splits["threshold"][by_set], columns[by_set], grid)
+    is_bin = np.arange(goes_right.shape[1]) < grid.columns["n_edges"][set_columns, None] + 2
+    members, changes = np.nonzero(np.diff(goes_right, prepend=False) & is_bin)
+    keys, numbers = np.unique(np.append(threshold_keys, _key(set_columns[members], changes, 0)), return_inverse=True)
     tests = np.empty(len(keys), TEST)
     tests["first_right"], tests["missing"] = keys >> 8 & 0xFFFF, keys & 255
     column_starts = np.searchsorted(keys >> 24, np.arange(len(grid.columns) + 1))
-    set_starts = np.searchsorted(members, np.arange(len(n_bins) + 1))
+    set_starts = np.searchsorted(members, np.arange(len(set_columns) + 1))
     set_tests = numbers[len(threshold_keys) :].astype(np.uint32)
 
     steps = np.zeros(len(splits), STEP)
     steps["bitmap"][~by_set] = numbers[: len(threshold_keys)]
-    steps["bitmap"][by_set] = len(tests) + np.arange(len(n_bins))
+    steps["bitmap"][by_set] = len(tests) + set_numbers
     trees = _bundle_trees(spell_out(ensemble), steps)
     return Sieve(grid, ensemble.baseline, column_starts, tests, set_starts, set_tests, *trees)
 
@@ -64,12 +63,15 @@ def _bin_thresholds(
     return edges, columns, last_left
 
 
-def _list_changes(ensemble: Ensemble, sets: np.ndarray, n_bins: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The bins that go the other way from the bin before, as (place in `sets`, bin) pairs. Each set starts left."""
-    starts, bins = 8 * ensemble.set_starts[sets, None], np.arange(n_bins.max(initial=0))
-    is_in_set = bins < 8 * ensemble.set_starts[sets + 1, None] - starts
-    goes_right = np.unpackbits(ensemble.set_bytes, bitorder="little").view(bool)[starts + bins * is_in_set]
-    return np.nonzero(np.diff(goes_right, prepend=False) & (bins < n_bins[:, None]))
+def _distinct_sets(ensemble: Ensemble, sets: np.ndarray, columns: np.ndarray, grid: Grid) -> tuple[np.ndarray, ...]:
+    """Each distinct set's column and whether each of its bins goes right, and which of those each of `sets` is."""
+    starts, stops = (ensemble.set_starts[sets.astype(np.int64) + i, None] for i in range(2))
+    places = starts + np.arange((grid.columns["n_edges"][columns].max(initial=0) + 1) // 8 + 1)
+    spare = 255 * (ensemble.set_bytes[starts] & 1)  # levels past the end of a set go with the missing values
+    bits = np.where(places < stops, ensemble.set_bytes.take(places, mode="clip"), spare)
+    records = np.hstack([columns[:, None].view(np.uint8), bits])
+    _, firsts, numbers = np.unique(records.view(f"V{records.shape[1]}")[:, 0], return_index=True, return_inverse=True)
+    return columns[firsts], np.unpackbits(bits[firsts], axis=1, bitorder="little").view(bool), numbers
 
 
 def _bundle_trees(ensemble: Ensemble, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
