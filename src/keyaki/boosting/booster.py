@@ -100,6 +100,11 @@ class Booster:
                 add_leaf_values(values, state.leaves[output], state.raw[output])
         return self._refresh()
 
+    def mean_splits(self, n_rounds: int) -> float:
+        """In a tree of the first rounds."""
+        counts = np.concatenate([trees.n_splits for trees in self._trees] or [np.zeros(1, np.int64)])
+        return float(counts[: n_rounds * self.job.objective.n_outputs].mean())
+
     def validation_scores(self) -> np.ndarray:
         """(n_outputs, n_validation_rows), in the objective's unit, offsets included."""
         return self._state.raw.take(self.validation_rows, axis=1)

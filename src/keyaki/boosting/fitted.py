@@ -56,7 +56,7 @@ def conclude(result: Result, encoder: Encoder, earlier: Fitted | None) -> Fitted
             name: value.item() if isinstance(value, np.generic) else value
             for name, value in recipe.settings._asdict().items()
         }
-        for recipe, n_rounds, weight in result.parts
+        for recipe, n_rounds, weight, _ in result.parts
     ]
     if earlier:
         ensemble, gains, boosters = (

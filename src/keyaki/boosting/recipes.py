@@ -16,6 +16,7 @@ _MOST_ROWS_FOR_SYMMETRIC = 100_000
 _MOST_SYMMETRIC_CELLS = 2**18  # a level's histograms are all held at once
 _SHAPE = ("growth", "max_depth", "max_leaf_nodes")
 _AIMED_ROUNDS, _AIMED_TREES = 1200, 16_000  # of the whole model: more would be slow to predict with
+_MOST_LOOKUPS, _SPLITS_PER_LOOKUP = 1300, 48  # to predict one output; so many splits cost one leaf's look-up
 _LEAST_SLOWING, _MOST_SLOWING = 1.0, 5.0
 
 
@@ -25,6 +26,7 @@ class Part(NamedTuple):
     recipe: Recipe
     n_rounds: int
     weight: float = 1.0
+    n_splits: float = 0.0  # of its average tree, as the search found
 
 
 def _clip(value: float, least: float, most: float) -> Any:
@@ -87,20 +89,24 @@ def _reseed(recipe: Recipe, number: int) -> Recipe:
 
 
 def slow_down(parts: Sequence[Part], trainer: Trainer) -> list[Part]:
-    """Spend the rounds that the search shows to be spare on shorter steps, the more for a booster that weighs more.
+    """Spend the rounds that the search shows to be spare on shorter steps, while predicting stays quick."""
+    # Matching categories takes much of the time anyway, so a table that has them can afford more trees.
+    n_levels = trainer.columns.encoder.n_levels.values()
+    n_aimed = min(_AIMED_ROUNDS * (1 + 0.5 * bool(n_levels)), _AIMED_TREES / trainer.objective.n_outputs)
+    most_lookups = _MOST_LOOKUPS * max(1, sum(count > 2 for count in n_levels))
+    while True:
+        slower = [copy for part in parts for copy in _stretch(part, part.weight * n_aimed, trainer)]
+        if n_aimed < 100 or sum(p.n_rounds * (1 + p.n_splits / _SPLITS_PER_LOOKUP) for p in slower) <= most_lookups:
+            return slower
+        n_aimed *= 0.95
 
-    Effects depend on a random order of the rows, so a booster that has them is repeated in other orders instead.
-    """
-    has_levels = bool(trainer.columns.encoder.n_levels)  # then looking them up takes much of the time anyway
-    n_aimed, slower = min(_AIMED_ROUNDS * (1 + 0.5 * has_levels), _AIMED_TREES / trainer.objective.n_outputs), []
-    for recipe, n_rounds, weight in parts:
-        slowing = _clip(weight * n_aimed / n_rounds, _LEAST_SLOWING, _MOST_SLOWING)
-        n_copies = (
-            int(_clip(weight * n_aimed / n_rounds / 2, 1, 4)) if trainer.columns.has_effects(recipe.derived) else 1
-        )
-        slowing = 2.0 if n_copies > 1 else slowing
-        recipe = recipe._replace(
-            settings=recipe.settings._replace(learning_rate=recipe.settings.learning_rate / slowing)
-        )
-        slower += [Part(_reseed(recipe, 8 * i), round(n_rounds * slowing), weight / n_copies) for i in range(n_copies)]
-    return slower
+
+def _stretch(part: Part, n_aimed: float, trainer: Trainer) -> list[Part]:
+    """Effects depend on a random order of the rows, so a booster that has them is repeated in other orders instead."""
+    recipe, n_rounds, weight, n_splits = part
+    n_copies = int(_clip(n_aimed / n_rounds / 2, 1, 4)) if trainer.columns.has_effects(recipe.derived) else 1
+    slowing = 2.0 if n_copies > 1 else _clip(n_aimed / n_rounds, _LEAST_SLOWING, _MOST_SLOWING)
+    recipe = recipe._replace(settings=recipe.settings._replace(learning_rate=recipe.settings.learning_rate / slowing))
+    return [
+        Part(_reseed(recipe, 8 * i), round(n_rounds * slowing), weight / n_copies, n_splits) for i in range(n_copies)
+    ]

@@ -63,6 +63,7 @@ class Finding(NamedTuple):
     start: np.ndarray  # (n_outputs, n_validation_rows): the scores before any round, fold after fold
     scores: np.ndarray  # the same, near the best round
     is_cut_short: bool  # by the clock or the callback
+    n_splits: float  # of the average tree
 
     def most_rounds_as_good(self, link: str) -> int:
         """The most rounds under which the validation rows are at least 1 / e as likely as under the best."""
@@ -114,7 +115,7 @@ def run_until_stale(
         is_stopped = bool(should_stop and should_stop(n_done))
     if metric:
         curve["metric"] = metric.sign * loss
-    return Finding(best, float(loss[best]), curve, start, scores, is_stopped)
+    return Finding(best, float(loss[best]), curve, start, scores, is_stopped, boosters[0].mean_splits(best))
 
 
 def _measure(boosters: Sequence[Booster], metric: Metric) -> float:

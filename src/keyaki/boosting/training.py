@@ -111,7 +111,7 @@ def _search(
     for recipe, finding, weight in zip(recipes, findings, weights.tolist(), strict=True):
         n_rounds = finding.most_rounds_as_good(trainer.objective.link) if plan.is_default else finding.n_rounds
         n_rounds = min(round(n_rounds / learned_share), plan.n_rounds or MOST_ROUNDS)  # more rows bear more rounds
-        parts += [Part(recipe, n_rounds, weight)] if weight else []
+        parts += [Part(recipe, n_rounds, weight, finding.n_splits)] if weight else []
     has_time = not any(finding.is_cut_short for finding in findings)
     return slow_down(parts, trainer) if slows and has_time else parts, findings[weights.argmax()].curve
 
