@@ -39,6 +39,12 @@ class DenseFeatures:
 Features = DenseFeatures | Any  # or a SciPy CSR matrix without duplicate entries
 
 
+def as_matrix(features: Features) -> np.ndarray | None:
+    """The table, (n_rows, n_features), if it already is an ordinary matrix that lies row by row."""
+    columns = getattr(features, "columns", None)
+    return columns.T if isinstance(columns, np.ndarray) and columns.T.flags.carray else None
+
+
 def as_floats(values: np.ndarray) -> np.ndarray:
     """`values` as float32 where that loses nothing, else as float64. Native floats are not copied."""
     return values.astype(np.float32 if np.can_cast(values.dtype, np.float32) else np.float64, copy=False)

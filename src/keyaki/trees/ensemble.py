@@ -11,7 +11,7 @@ from keyaki.store.container import Parts
 SPLIT = np.dtype(
     [
         ("threshold", np.float64),
-        ("left", np.int32),  # the walk copies these first three in one piece
+        ("left", np.int32),
         ("right", np.int32),
         ("feature", np.int32),
         ("kind", np.uint8),

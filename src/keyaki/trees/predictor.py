@@ -10,7 +10,7 @@ import numpy as np
 from keyaki._native.memory import aligned_zeros, round_up
 from keyaki._native.team import for_each, thread_count
 from keyaki.losses import LANES
-from keyaki.table.features import Features, copy_rows
+from keyaki.table.features import Features, as_matrix, copy_rows
 from keyaki.table.grid import bin_rows
 from keyaki.trees.ensemble import Ensemble, select_trees, sum_below
 from keyaki.trees.sieve import ROWS, Sieve, new_sieve_scratch, sift
@@ -94,13 +94,17 @@ class Predictor:
         deliver: Callable[..., object],
         chosen: np.ndarray | None = None,
     ) -> None:
-        columns, ensemble = self._compact
+        matrix = as_matrix(features) if chosen is None else None
+        columns, ensemble = self._compact if matrix is None else (np.arange(features.shape[1]), self.ensemble)
 
         def walk_batch(rows: slice, raw: np.ndarray) -> None:
-            values = copy_rows(features, columns, np.arange(rows.start, rows.stop) if chosen is None else chosen[rows])
+            if matrix is not None:
+                values = matrix[rows]
+            else:
+                numbers = np.arange(rows.start, rows.stop) if chosen is None else chosen[rows]
+                values = copy_rows(features, columns, numbers)
             nodes = np.empty((n_kept, len(values)), np.int32)
-            is_plain = not len(ensemble.set_bytes) and not np.isnan(values).any()
-            walk_many(ensemble, values, is_plain, new_walkers(), nodes, raw)
+            walk_many(ensemble, values, new_walkers(), nodes, raw)
             deliver(rows, raw, nodes)
 
         row_bytes, row_time = 8 * len(columns) + 12 * n_kept, len(columns) + 15 * len(ensemble.tree_outputs)

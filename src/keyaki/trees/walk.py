@@ -1,6 +1,6 @@
 """Predicting by walking rows down the trees, which serves any ensemble.
 
-`values` is (n_rows, n_features) float64, and `raw` is (n_outputs, n_rows or more).
+`values` is (n_rows, n_features) floats, and `raw` is (n_outputs, n_rows or more).
 """
 
 from typing import Any, NamedTuple
@@ -8,31 +8,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keyaki._native.compile import inlined, inner, kernel
-from keyaki._native.halves import unzip
-from keyaki._native.memory import aligned_zeros, read_at
+from keyaki._native.memory import aligned_zeros
 from keyaki._native.packing import store_chosen
-from keyaki._native.scalar import pick, widen
-from keyaki._native.vector import full, lane_numbers, load, load_strided, store, view, where
-from keyaki.trees.ensemble import BY_SET, MISSING_RIGHT, SPLIT, Ensemble
+from keyaki._native.scalar import pick
+from keyaki._native.vector import full, lane_numbers, load, store, to_bits
+from keyaki.trees.ensemble import BY_SET, MISSING_RIGHT, Ensemble
 
-_ROWS_IN_STEP, _LANES = 512, 16
-_SPLIT_SIZE, _FEATURE_OFFSET = SPLIT.itemsize, 16
+_ROWS_IN_STEP, _LANES = 256, 8
 
 
 class Walkers(NamedTuple):
-    """Scratch for the rows that go down a tree in step: the first four for those still walking."""
+    """Scratch for the rows that are going down a tree in step. All uint32."""
 
-    rows: np.ndarray  # int32
-    nodes: np.ndarray  # int32
-    values: np.ndarray  # float64: each row's value of its node's feature
-    forks: np.ndarray  # float64, two for each row: its node's threshold, then the bytes of its children
-    arrivals: np.ndarray  # (2, n) int32: the rows that have reached a leaf, and their `~leaf`
+    rows: np.ndarray
+    nodes: np.ndarray
+    children: np.ndarray
 
 
 def new_walkers() -> Walkers:
-    n = _ROWS_IN_STEP + _LANES
-    rows, nodes, arrivals = aligned_zeros(n, np.int32), aligned_zeros(n, np.int32), aligned_zeros((2, n), np.int32)
-    return Walkers(rows, nodes, aligned_zeros(n, np.float64), aligned_zeros(2 * n, np.float64), arrivals)
+    return Walkers(*aligned_zeros((3, _ROWS_IN_STEP + 2 * _LANES), np.uint32))
 
 
 @inlined
@@ -72,79 +66,77 @@ def walk_few(ensemble: Ensemble, values: np.ndarray, raw: np.ndarray) -> None:
 
 
 @inlined
-def _step_down(ensemble: Ensemble, splits: np.ndarray, values: np.ndarray, n_walking: int, walkers: Walkers) -> None:
+def _step_down(
+    ensemble: Ensemble, splits: np.ndarray, values: np.ndarray, n_walking: int, walkers: Walkers, reached: np.ndarray
+) -> None:
     for i in range(np.uint64(n_walking)):
-        split = splits[np.uint32(walkers.nodes[i])]
-        value, left, right = values[np.uint32(walkers.rows[i]), np.uint32(split.feature)], split.left, split.right
-        walkers.nodes[i] = pick(goes_right(ensemble, split, value), right, left)
+        row, split = walkers.rows[i], splits[walkers.nodes[i]]
+        value, left, right = values[row, np.uint32(split.feature)], split.left, split.right
+        walkers.children[i] = reached[row] = pick(goes_right(ensemble, split, value), right, left)
 
 
 @inlined
-def _step_down_plainly(splits: np.ndarray, values: np.ndarray, n_walking: int, walkers: Walkers) -> None:
-    """Fetching comes apart from comparing, so that many rows wait for memory at once."""
+def _step_down_plainly(
+    splits: np.ndarray, values: np.ndarray, n_walking: int, walkers: Walkers, reached: np.ndarray
+) -> bool:
+    """For trees without sets. False if a value may have been missing, and the step must be taken with more care."""
+    checksum = 0.0
     for i in range(np.uint64(n_walking)):
-        address = widen(splits.ctypes.data) + widen(np.uint32(walkers.nodes[i])) * _SPLIT_SIZE
-        walkers.values[i] = values[np.uint32(walkers.rows[i]), read_at(address + _FEATURE_OFFSET, np.uint32)]
-        store(walkers.forks, i + i, load_strided(address, 8, 2, np.float64))
-    for i in range(0, n_walking, _LANES):
-        thresholds, children = unzip(load(walkers.forks, 2 * i, 32))
-        children = view(children, np.int64)
-        store(walkers.nodes, i, where(load(walkers.values, i, _LANES) > thresholds, children >> 32, children))
+        row, split = walkers.rows[i], splits[walkers.nodes[i]]
+        value, left, right = values[row, np.uint32(split.feature)], split.left, split.right
+        walkers.children[i] = reached[row] = pick(value > split.threshold, right, left)
+        checksum += value
+    return checksum == checksum
 
 
 @inlined
-def _retire(n_walking: int, n_arrived: int, walkers: Walkers) -> int:
-    """Move the rows that have reached a leaf to the arrivals. Returns how many still walk."""
+def _move_on(n_walking: int, walkers: Walkers) -> int:
+    """Keep the rows that have not reached a leaf, at their new nodes. Returns how many they are."""
     n_kept = 0
+    store(walkers.children, n_walking, full(_LANES, ~0, np.int32))
     for i in range(0, n_walking, _LANES):
-        rows, nodes = load(walkers.rows, i, _LANES), load(walkers.nodes, i, _LANES)
-        is_row = lane_numbers(rows) < n_walking - i
-        is_kept, has_arrived = is_row & (nodes >= 0), is_row & (nodes < 0)
-        store_chosen(walkers.rows, n_kept, rows, is_kept)
-        store_chosen(walkers.arrivals, (0, n_arrived), rows, has_arrived)
-        n_kept += store_chosen(walkers.nodes, n_kept, nodes, is_kept)
-        n_arrived += store_chosen(walkers.arrivals, (1, n_arrived), nodes, has_arrived)
+        children = load(walkers.children, i, _LANES)
+        is_kept = to_bits(children < 2**31)
+        store_chosen(walkers.rows, n_kept, load(walkers.rows, i, _LANES), is_kept)
+        n_kept += store_chosen(walkers.nodes, n_kept, children, is_kept)
     return n_kept
 
 
 @inner
 def _descend(
     ensemble: Ensemble, tree: int, values: np.ndarray, is_plain: bool, walkers: Walkers, reached: np.ndarray
-) -> None:
-    """Set `reached` to each row's `~leaf`. Rows go down in step, so none waits for another's memory or branches."""
+) -> bool:
+    """Set `reached` to each row's `~leaf`. Rows go down in step, so none waits for another's memory or branches.
+
+    Returns whether the walk is still plain.
+    """
     splits = ensemble.splits[ensemble.tree_starts[tree] : ensemble.tree_starts[tree + 1]]
     if not len(splits):
         reached[:] = ~0
-        return
+        return is_plain
     zeros = full(_LANES, 0, np.int32)
     for first in range(0, len(values), _ROWS_IN_STEP):
-        n_rows = n_walking = min(_ROWS_IN_STEP, len(values) - first)
-        for i in range(0, n_rows, _LANES):
+        n_walking = min(_ROWS_IN_STEP, len(values) - first)
+        for i in range(0, n_walking, _LANES):
             store(walkers.rows, i, lane_numbers(zeros) + (first + i))
             store(walkers.nodes, i, zeros)
         while n_walking:
-            if is_plain:
-                _step_down_plainly(splits, values, n_walking, walkers)
-            else:
-                _step_down(ensemble, splits, values, n_walking, walkers)
-            n_walking = _retire(n_walking, n_rows - n_walking, walkers)
-        for i in range(n_rows):
-            reached[np.uint32(walkers.arrivals[0, i])] = walkers.arrivals[1, i]
+            is_plain = is_plain and _step_down_plainly(splits, values, n_walking, walkers, reached)
+            if not is_plain:
+                _step_down(ensemble, splits, values, n_walking, walkers, reached)
+            n_walking = _move_on(n_walking, walkers)
+    return is_plain
 
 
 @kernel
-def walk_many(
-    ensemble: Ensemble, values: np.ndarray, is_plain: bool, walkers: Walkers, nodes: np.ndarray, raw: np.ndarray
-) -> None:
-    """`is_plain` promises no missing values and no sets.
-
-    nodes: (1, n_rows) int32 scratch; or (n_trees, n_rows), to be left with each row's `~leaf` in each tree.
-    """
+def walk_many(ensemble: Ensemble, values: np.ndarray, walkers: Walkers, nodes: np.ndarray, raw: np.ndarray) -> None:
+    """nodes: (1, n_rows) int32 scratch; or (n_trees, n_rows), to be left with each row's `~leaf` in each tree."""
     for output, score in enumerate(ensemble.baseline):
         raw[output, :] = score
+    is_plain = not len(ensemble.set_bytes)
     for tree, output in enumerate(ensemble.tree_outputs):
         reached, first_leaf = nodes[min(tree, len(nodes) - 1)], ensemble.tree_starts[tree] + tree
-        _descend(ensemble, tree, values, is_plain, walkers, reached)
+        is_plain = _descend(ensemble, tree, values, is_plain, walkers, reached)
         for row in range(len(values)):
             add_leaf(ensemble, first_leaf + ~reached[row], 1.0, output, row, raw)
 
