@@ -72,3 +72,12 @@ def test_both_layouts_hold_the_same_bins():
         expected = reference_bins(grid.edges[start : start + n_edges], X[:, j])
         assert_array_equal(bins.by_column[:, j].ravel()[:1000], expected)
         assert_array_equal(bins.by_row[j // GROUP, :1000, j % GROUP], expected % 16 * 16 + expected // 16)
+
+
+@pytest.mark.parametrize("n_values", [2, 40, 700])
+@pytest.mark.parametrize("max_bins", [8, 255])
+def test_a_long_column_is_cut_as_its_distinct_values_and_their_counts_would_be(n_values, max_bins):
+    rng = np.random.default_rng(0)
+    values = rng.choice([np.nan, -0.0, 0.0, *rng.normal(size=n_values)], 20_000)
+    distinct, counts = np.unique(values, return_counts=True)
+    assert_array_equal(column_edges(values, None, 0.0, max_bins), column_edges(distinct, 1.0 * counts, 0.0, max_bins))

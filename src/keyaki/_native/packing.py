@@ -41,13 +41,18 @@ def _pack(context: Any, builder: Any, piece: Any, lane_bits: int, bits: Any) -> 
 
 @intrinsic
 def store_chosen(_: Any, array: Any, index: Any, vector: Any, mask: Any) -> Any:
-    """Store `vector[mask]` at `array[index]`, then anything up to a whole vector. Returns how many were chosen."""
+    """Store `vector[mask]` at `array[index]`, then anything up to a whole vector. Returns how many were chosen.
+
+    The mask may also be an integer, as from `to_bits`.
+    """
     lane_bits = vector.dtype.bitwidth
     n_lanes = min(8, 256 // lane_bits)
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pointer, count = item_pointer(context, builder, signature, args, vector.lanes), cgutils.intp_t(0)
-        all_bits = builder.zext(builder.bitcast(args[3], ir.IntType(vector.lanes)), count.type)
+        all_bits = args[3]
+        if not isinstance(mask, types.Integer):
+            all_bits = builder.zext(builder.bitcast(all_bits, ir.IntType(vector.lanes)), count.type)
         for first in range(0, vector.lanes, n_lanes):
             bits = builder.and_(builder.lshr(all_bits, count.type(first)), count.type(2**n_lanes - 1))
             piece = _shuffle(builder, args[2], args[2], list(range(first, first + n_lanes)))

@@ -44,16 +44,22 @@ def padded(count: int) -> int:
 
 
 @inlined
-def cut_evenly(keys: np.ndarray, n_rows: int, low: int, high: int, most_cuts: int, cuts: Cuts) -> int:
-    """Cells of equal width over the keys from `low` to `high`. Exact if there are no more keys than `most_cuts`."""
-    shift = 0
+def cut_evenly(keys: np.ndarray, node: Node, low: int, high: int, most_cuts: int, cuts: Cuts) -> int:
+    """Cells of equal width over the keys from `low` to `high`. Exact if there are no more keys than `most_cuts`.
+
+    In a large node the first is spread as in `cut_once`, for many columns are mostly at their lowest value.
+    """
+    shift, lanes = 0, lane_numbers(full(LANES, 0, np.int32))
     while (high - low) >> shift >= most_cuts:
         shift += 1
-    n_cuts = padded(((high - low) >> shift) + 1)
-    for i in range(0, n_rows, LANES):
-        store(cuts.cells, i, (load(keys, i, LANES) - low) >> shift)
+    n_extra = _SPREAD - 1 if node.n_rows > 2 * LANES * node.n_planes else 0
+    n_cuts = padded(((high - low) >> shift) + 1 + n_extra)
+    for i in range(0, node.n_rows, LANES):
+        cells = (load(keys, i, LANES) - low) >> shift
+        store(cuts.cells, i, where(cells == 0, lanes & n_extra, cells + n_extra))
     for i in range(0, n_cuts, LANES):
-        store(cuts.keys, i, ((lane_numbers(full(LANES, 0, np.int32)) + (i + 1)) << shift) + (low - 1))
+        n_below = lanes + (i + 1 - n_extra)
+        store(cuts.keys, i, where(n_below > 0, (n_below << shift) + (low - 1), NO_CUT))
     return n_cuts
 
 
@@ -130,26 +136,33 @@ def _keys_of_row(keys: np.ndarray, is_abreast: bool, row: int) -> Vector:
 
 
 @inlined
+def _in_all_lanes(planes: Planes, kind: int, row: int) -> Vector:
+    return full(LANES, planes.amounts[kind, row], np.float64)
+
+
+@inlined
 def sum_pairs(
     keys: np.ndarray, is_abreast: bool, node: Node, planes: Planes, rules: Rules, n_cuts: int, cuts: Cuts
 ) -> None:
     """Set the left sums of the cuts in `cuts.keys` by comparing each with every row. Abreast, a row has LANES keys."""
     for i in range(0, n_cuts, LANES):
         own = load(cuts.keys, i, LANES)
-        weights = deviations = full(LANES, 0.0, np.float64)
-        for row in range(node.n_rows):
-            is_left = own >= _keys_of_row(keys, is_abreast, row)
-            weights = where(is_left, weights + planes.amounts[0, row], weights)
-            deviations = where(is_left, deviations + planes.amounts[1, row], deviations)
-        store(cuts.sums, i, weights)
-        store(cuts.sums, n_cuts + i, deviations)
+        weights = deviations = zeros = full(LANES, 0.0, np.float64)
         if has_class_planes(rules):
             for plane in range(1, node.n_planes):
-                store(cuts.sums, plane * n_cuts + i, full(LANES, 0.0, np.float64))
+                store(cuts.sums, plane * n_cuts + i, zeros)
             for row in range(node.n_rows):
-                place = planes.plane_of_row[row] * n_cuts + i
-                sums, is_left = load(cuts.sums, place, LANES), own >= _keys_of_row(keys, is_abreast, row)
-                store(cuts.sums, place, where(is_left, sums + planes.amounts[0, row], sums))
+                # Zeros are added, since a masked store is very slow on some processors.
+                left = where(own >= _keys_of_row(keys, is_abreast, row), _in_all_lanes(planes, 0, row), zeros)
+                place, weights = planes.plane_of_row[row] * n_cuts + i, weights + left
+                store(cuts.sums, place, load(cuts.sums, place, LANES) + left)
+        else:
+            for row in range(node.n_rows):
+                is_left = own >= _keys_of_row(keys, is_abreast, row)
+                weights += where(is_left, _in_all_lanes(planes, 0, row), zeros)
+                deviations += where(is_left, _in_all_lanes(planes, 1, row), zeros)
+            store(cuts.sums, n_cuts + i, deviations)
+        store(cuts.sums, i, weights)
         if rules.least_rows > 1:
             counts = full(LANES, 0, np.int32)
             for row in range(node.n_rows):

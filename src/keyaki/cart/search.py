@@ -94,7 +94,7 @@ def _score_keys(low: int, high: int, seed: int, node: Node, rules: Rules, scratc
         for i in range(0, n_rows, LANES):
             store(cuts.keys, i, where(first_lanes(n_rows - i), load(keys, i, LANES), NO_CUT))
     elif rules.most_cuts < EVERY_CUT or high - low < 2 * n_rows:
-        n_cuts = cut_evenly(keys, n_rows, low, high, min(rules.most_cuts, 2 * n_rows + LANES), cuts)
+        n_cuts = cut_evenly(keys, node, low, high, min(rules.most_cuts, 2 * n_rows + LANES), cuts)
     else:
         n_cuts = cut_at_every_key(keys, n_rows, low, high, cuts)
     if in_pairs:

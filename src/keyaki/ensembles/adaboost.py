@@ -133,7 +133,7 @@ class _AdaBoost(Committee):
 
 def _resample(weight: np.ndarray, seed: int, number: int) -> np.ndarray:
     bags = plan_bags(weight, None, True, seed)
-    return bags.counts(bags.rng(number))
+    return bags.counts(number)
 
 
 class AdaBoostClassifier(ClassifierMixin, _AdaBoost):

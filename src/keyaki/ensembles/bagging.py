@@ -82,8 +82,7 @@ class _Bagging(Average):
         plot, factors = lay_out_for(template, data, self.n_jobs)
 
         def draw(number: int) -> tuple[np.ndarray, int, np.ndarray | None]:
-            rng = bags.rng(number)
-            weight, columns = bags.counts(rng) * factors, self._draw_columns(data.schema.n_columns, rng)
+            weight, columns = bags.counts(number) * factors, self._draw_columns(data.schema.n_columns, bags.rng(number))
             usable = None if columns is None else plot.usable[np.isin(plot.encoder.sources[plot.usable], columns)]
             return weight, bags.seed << 31 | number, usable
 
@@ -99,8 +98,8 @@ class _Bagging(Average):
 
         def fit_member(number: int) -> None:
             rng = bags.rng(number)
-            for _ in range(_MOST_REDRAWS):  # most classifiers refuse a bag of one class
-                counts = bags.counts(rng)
+            for attempt in range(_MOST_REDRAWS):  # most classifiers refuse a bag of one class
+                counts = bags.counts(number + attempt * self.n_estimators)
                 if data.classes is None or np.ptp(values[counts > 0]):
                     break
             columns, estimator = self._draw_columns(data.schema.n_columns, rng), reseeded(template, rng)

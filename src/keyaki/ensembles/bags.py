@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.metrics import accuracy_score, r2_score
 
+from keyaki._native.compile import kernel
+from keyaki._native.draws import mix, uniform
 from keyaki._parameters import share_of
 from keyaki.table.target import Target
 
@@ -19,17 +21,25 @@ class Bags(NamedTuple):
     seed: int
 
     def rng(self, member: int) -> np.random.Generator:
+        """For whatever else a member draws."""
         return np.random.default_rng((self.seed, member))
 
-    def counts(self, rng: np.random.Generator) -> np.ndarray:
+    def counts(self, member: int) -> np.ndarray:
         """How often each row is drawn."""
-        if not self.replace:
-            rows = rng.choice(self.n_rows, self.n_draws, replace=False, p=self.chances)
-        elif self.chances is None:
-            rows = rng.integers(self.n_rows, size=self.n_draws, dtype=np.int32)
-        else:
-            return rng.multinomial(self.n_draws, self.chances) * (self.chances > 0)
-        return np.bincount(rows, minlength=self.n_rows)
+        if self.replace and self.chances is None:  # a generator takes as long to make as a small tree to grow
+            _draw_evenly(self.seed, member, self.n_draws, counts := np.zeros(self.n_rows, np.int64))
+            return counts
+        rng = np.random.default_rng((self.seed, member, 1))
+        if self.replace:
+            return rng.multinomial(self.n_draws, self.chances) * (self.chances > 0)  # type: ignore[operator, arg-type]
+        return np.bincount(rng.choice(self.n_rows, self.n_draws, replace=False, p=self.chances), minlength=self.n_rows)
+
+
+@kernel
+def _draw_evenly(seed: int, member: int, n_draws: int, counts: np.ndarray) -> None:
+    stream = mix(seed, member)
+    for draw in range(n_draws):
+        counts[np.uint64(uniform(stream, draw) * len(counts))] += 1
 
 
 def plan_bags(weight: np.ndarray, max_samples: Any, replace: bool, seed: int) -> Bags:

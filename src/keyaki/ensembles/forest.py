@@ -46,7 +46,7 @@ class _Forest(Average):
         bags = plan_bags(weight, self.max_samples, True, seed)
 
         def draw(number: int) -> tuple[np.ndarray, int, None]:
-            counts = bags.counts(bags.rng(number)) if self.bootstrap else weight
+            counts = bags.counts(number) if self.bootstrap else weight
             if balances_each:
                 counts = weigh_rows("balanced", data.classes, data.target._replace(weight=counts))
             return counts, seed << 31 | number, None

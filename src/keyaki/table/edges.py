@@ -13,6 +13,7 @@ from keyaki.table.grid import MOST_BINS, Grid, make_grid
 _SAMPLE_SIZE = 2**16
 _SAMPLE_SEED = 0
 _COLUMNS_AT_ONCE = 16
+_N_SLOTS, _SCATTER = 2048, 0x2545F4914F6CDD1D
 _NONE = np.empty(0)
 
 
@@ -90,8 +91,37 @@ def _find_edges(
     return _cut(scratch[0, :n_distinct], scratch[1, :n_distinct], max_bins, out)
 
 
+@kernel
+def _count_few(bits: np.ndarray, weights: np.ndarray, keys: np.ndarray, totals: np.ndarray) -> bool:
+    """Sum the weight of each distinct value in a hash table that starts as zeros. False if they fill half of it.
+
+    A value takes up to four slots, or else a run of equal values would wait for each other's additions.
+    """
+    n_taken = 0
+    for i, key in enumerate(bits):
+        slot = ((key ^ key >> 32) + (i & 3)) * _SCATTER >> 40 & _N_SLOTS - 1
+        while keys[slot] != key and totals[slot]:
+            slot = slot + 1 & _N_SLOTS - 1
+        n_taken += totals[slot] == 0
+        if n_taken > _N_SLOTS // 2:
+            return False
+        keys[slot] = key
+        totals[slot] += weights[i] if len(weights) else 1.0
+    return True
+
+
+def _condensed(values: np.ndarray, weight: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
+    """A long column of few values as those values and their weights, which spares it a sort."""
+    if len(values) > 4 * _N_SLOTS:
+        keys, totals = np.zeros(_N_SLOTS, np.int64), np.zeros(_N_SLOTS)
+        if _count_few(values.view(np.int64), _NONE if weight is None else weight, keys, totals):
+            return keys[totals > 0].view(np.float64), totals[totals > 0]
+    return values, weight
+
+
 def column_edges(values: np.ndarray, weight: np.ndarray | None, zero_weight: float, max_bins: int) -> np.ndarray | None:
     """The edges for one column, or None if nothing in it tells rows apart. May sort `values` in place."""
+    values, weight = _condensed(values, weight)
     if weight is None:
         values.sort()
     else:

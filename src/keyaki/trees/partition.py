@@ -20,7 +20,7 @@ from keyaki.table.ranks import first_at_least
 from keyaki.trees.split import BY_CATEGORY
 
 ACTIVE, IDLE = range(2)
-_LANES = 16
+_LANES = 8
 
 
 class Partition(NamedTuple):
@@ -30,7 +30,6 @@ class Partition(NamedTuple):
 
 class PartitionScratch(NamedTuple):
     sides: np.ndarray  # (256,) uint8: 1 for the bins that go right
-    flags: np.ndarray  # (chunk_length,) uint8: the same for the rows being divided
     right_rows: np.ndarray  # (chunk_length,) uint16
     sparse_column: np.ndarray  # (chunk_length,) uint8, all zero between uses
 
@@ -45,7 +44,7 @@ def new_partition(bins: Bins, max_leaves: int) -> Partition:
 def new_partition_scratch(bins: Bins) -> PartitionScratch:
     length = bins.by_column.shape[2]
     return PartitionScratch(
-        aligned_zeros(256, np.uint8), *(aligned_zeros(length, dtype) for dtype in (np.uint8, np.uint16, np.uint8))
+        aligned_zeros(256, np.uint8), *(aligned_zeros(length, dtype) for dtype in (np.uint16, np.uint8))
     )
 
 
@@ -57,17 +56,17 @@ def leaf_slice(partition: Partition, chunk: int, segment: int, leaf: int) -> sli
 @inlined
 def divide_rows(rows: np.ndarray, column: np.ndarray, scratch: PartitionScratch) -> int:
     """Move the rows whose bin in `column` goes left to the front of `rows`. Returns how many they are."""
-    sides, flags, right_rows, _ = scratch
-    for i in range(len(rows)):
-        flags[i] = sides[column[rows[i]]]
+    sides, right_rows, _ = scratch
     n_left, n_right = 0, 0
     for i in range(0, len(rows) - _LANES + 1, _LANES):
-        some, side = load(rows, i, _LANES), load(flags, i, _LANES)
-        n_left += store_chosen(rows, n_left, some, side == 0)  # overwrites only rows that were already read
-        n_right += store_chosen(right_rows, n_right, some, side != 0)
+        some, goes_right = load(rows, i, _LANES), 0
+        for lane in range(_LANES):
+            goes_right = 2 * goes_right + sides[column[rows[np.uint64(i + _LANES - 1 - lane)]]]
+        n_left += store_chosen(rows, n_left, some, ~goes_right)  # overwrites only rows that were already read
+        n_right += store_chosen(right_rows, n_right, some, goes_right)
     for i in range(n_left + n_right, len(rows)):
-        rows[np.uint64(i - n_right)] = right_rows[np.uint64(n_right)] = rows[np.uint64(i)]  # cheaper than a branch
-        n_right += flags[np.uint64(i)]
+        rows[np.uint64(i - n_right)] = right_rows[np.uint64(n_right)] = row = rows[np.uint64(i)]  # with no branch
+        n_right += sides[column[row]]
     back = rows[len(rows) - n_right :]
     for i in range(len(back)):
         back[i] = right_rows[i]
