@@ -172,6 +172,7 @@ CASES = [
     ("logistic", logistic, Table(1_000, 5_000, 2)),
     ("logistic", logistic, Table(*TEXT, 2, per_row=50)),
     ("logistic", logistic, Table(50_000, 50, 7)),
+    ("logistic", logistic, Table(20_000, 30, 100)),
     ("logistic", logistic, Table(20_000, 30_000, 10, per_row=50)),
     ("L1 logistic", partial(logistic, share=0.01), Table(100_000, 50, 2)),
     ("L1 logistic", partial(logistic, share=0.05), Table(1_000, 5_000, 2)),

@@ -6,7 +6,7 @@ On a cluster, a design holds one shard's rows, but its sums and its costs are th
 """
 
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from typing import Any, Self
@@ -19,7 +19,7 @@ from keyaki._native.team import for_each, thread_count
 from keyaki._shards import combined, is_sharded
 from keyaki.linear import products
 from keyaki.linear.gram import PANEL, Sample, add_gram, mirror
-from keyaki.linear.many_outputs import multiply_columns, multiply_columns_transposed, transpose
+from keyaki.linear.many_outputs import multiply_columns, multiply_columns_transposed, times_row_hessians, transpose
 from keyaki.linear.rows import WIDTH, Rows, as_rows, take_columns, take_entries
 from keyaki.table.matrix import Matrix
 from keyaki.table.matrix_moments import read_only
@@ -31,6 +31,7 @@ CYCLES_PER_CALL = 50_000
 _CYCLES_PER_RANGE = 600_000
 _MOST_CYCLES_AT_ONCE = 10**9  # Ctrl-C waits for these
 _MOST_RANGES = 32
+_CELLS_IN_CACHE = 2**15
 _MOST_BYTES_OF_SUMS = 2**28
 _NOTHING, _ALL_ROWS = read_only(np.empty(0)), np.empty(0, np.int64)
 
@@ -53,6 +54,15 @@ def in_ranges(n_rows: int, cycles: float, n_jobs: int | None, task: Callable[[in
 def add_up(parts: Iterable[np.ndarray]) -> np.ndarray:
     """In order, into the first."""
     return reduce(operator.iadd, parts)
+
+
+def _blocks(start: int, stop: int, width: int) -> Iterator[tuple[int, int, np.ndarray]]:
+    """Parts of a range of rows, each with room in the cache for `width` numbers a row, and zeros up to a four."""
+    step = round_up(min(_CELLS_IN_CACHE // width + 1, stop - start) or 1, 4)
+    room = aligned_zeros((step, width), np.float64)
+    for first in range(start, stop, step):
+        room[stop - first :] = 0.0
+        yield first, min(first + step, stop), room
 
 
 @dataclass(frozen=True)
@@ -195,34 +205,55 @@ class Design:
             multiply = partial(products.multiply, self.rows, self.padded(coefs), scores)
             in_ranges(self.n_rows, self.cycles_per_product(k), self.n_jobs, multiply)
             return scores
-        vectors = self._zeros((self.n_terms + 1, round_up(k, WIDTH)))
-        transpose(coefs * self.factors, vectors)
+        vectors = self.side_by_side(coefs * self.factors)
         scores = np.empty((self.n_rows, vectors.shape[1]) if by_row else (k, self.n_rows))
 
         def task(start: int, stop: int) -> None:
-            part = scores[start:stop] if by_row else np.empty((stop - start, vectors.shape[1]))
-            multiply_columns(self.rows, vectors, start, stop, part)
-            if not by_row:
-                transpose(part, scores[:, start:stop])
+            if by_row:
+                multiply_columns(self.rows, vectors, start, stop, scores[start:stop])
+                return
+            for first, last, part in _blocks(start, stop, vectors.shape[1]):
+                multiply_columns(self.rows, vectors, first, last, part)
+                transpose(part, scores[:, first:last])
 
         in_ranges(self.n_rows, self.cycles_per_product(k), self.n_jobs, task)
         return scores.T[:k] if by_row else scores
+
+    def side_by_side(self, vectors: np.ndarray) -> np.ndarray:
+        """The vectors as the columns of a padded matrix."""
+        out = self._zeros((vectors.shape[1], round_up(len(vectors), WIDTH)))
+        transpose(vectors, out)
+        return out
 
     def transposed(self, amounts: np.ndarray) -> np.ndarray:
         """amounts Z, for C-ordered amounts (n_outputs, n_rows or more)."""
         k = len(amounts)
         if not self._goes_by_column(k):
             return self.sum_over_rows(partial(products.multiply_transposed, self.rows, amounts), k, k)
+        return self._sum_by_column(lambda start, stop, out: transpose(amounts[:, start:stop], out), k)
+
+    def _sum_by_column(self, find_amounts: Callable[[int, int, np.ndarray], Any], n_outputs: int) -> np.ndarray:
+        """amounts Z, where `find_amounts(start, stop, out)` gives those of some rows, side by side."""
 
         def fill(start: int, stop: int, out: np.ndarray) -> None:
-            part = np.zeros((round_up(stop - start, 4), out.shape[1]))
-            transpose(amounts[:, start:stop], part)
-            multiply_columns_transposed(self.rows, part, start, stop, out)
+            for first, last, part in _blocks(start, stop, out.shape[1]):
+                find_amounts(first, last, part)
+                multiply_columns_transposed(self.rows, part, first, last, out)
 
-        sums = np.empty((k, self.n_terms + 1))
-        transpose(self._sum(fill, (self.n_terms + 1, round_up(k, WIDTH)), k), sums)
+        sums = np.empty((n_outputs, self.n_terms + 1))
+        transpose(self._sum(fill, (self.n_terms + 1, round_up(n_outputs, WIDTH)), n_outputs), sums)
         sums *= self.factors
         return sums
+
+    def times_coupled_gram(self, coefs: np.ndarray, shares: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        """As `times_gram`, where a row has the matrix weight (diag(shares) - shares sharesᵀ). Shares go side by side."""
+        vectors = self.side_by_side(coefs * self.factors)
+
+        def find_amounts(start: int, stop: int, out: np.ndarray) -> None:
+            multiply_columns(self.rows, vectors, start, stop, out)
+            times_row_hessians(shares[start:stop], weight[start:stop], out)
+
+        return self._sum_by_column(find_amounts, len(coefs))
 
     def times_gram(self, coefs: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For one output: coefs Zᵀ diag(weight) Z, and the scores of the rows that have weight."""

@@ -6,6 +6,7 @@ So no choice costs more than about twice the best one.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from keyaki.linear.design import CYCLES_PER_CALL, MOST_GRAM_TERMS, Design
 from keyaki.linear.objective import Loss, hessian, own_curvature
 
 _FEWEST_ROWS_PER_TERM = 16  # in a sample
-_ROWS_AT_ONCE = 256
+_MOST_ROWS_PER_TERM = 32  # for one output's block, which more would hardly bring nearer to the whole Hessian
 _FEWEST_STEPS, _MOST_STEPS = 10, 500
 
 
@@ -43,18 +44,11 @@ def _sample_by_weight(weight: np.ndarray, spacing: float, rows: np.ndarray, amou
 
 
 @kernel
-def _times_row_hessians(curvature: np.ndarray, coupling: np.ndarray, scores: np.ndarray, out: np.ndarray) -> None:
-    """out = curvature (scores - Σ coupling scores), for each row. All are (n_outputs, n_rows or more)."""
-    for start in range(0, scores.shape[1], _ROWS_AT_ONCE):
-        rows = range(np.uint64(start), np.uint64(min(start + _ROWS_AT_ONCE, scores.shape[1])))
-        means = out[len(out) - 1]  # which is overwritten last
-        means[start : start + _ROWS_AT_ONCE] = 0.0
-        for k in range(len(scores)):
-            for row in rows:
-                means[row] += coupling[k, row] * scores[k, row]
-        for k in range(len(scores)):
-            for row in rows:
-                out[k, row] = curvature[k, row] * (scores[k, row] - means[row])
+def _advance(length: float, search: np.ndarray, product: np.ndarray, step: np.ndarray, residual: np.ndarray) -> None:
+    for k in range(len(step)):
+        for j in range(step.shape[1]):
+            step[k, j] += length * search[k, j]
+            residual[k, j] -= length * product[k, j]
 
 
 def sample_by_weight(weight: np.ndarray, n_drawn: int) -> tuple[np.ndarray, np.ndarray]:
@@ -68,8 +62,8 @@ class DirectionFinder:
     def __init__(self, design: Design, loss: Loss, l2: np.ndarray) -> None:
         self._design, self._loss, self._l2, self._n_outputs = design, loss, l2, len(loss.scores)
         self._product_cycles = 1.5 * design.cycles_per_product(self._n_outputs) + 2 * CYCLES_PER_CALL + 20 * len(l2)
-        self._credit, self._amounts = 0.0, np.empty_like(loss.scores)
-        self._mean_squares: np.ndarray | None = None
+        self._credit = 0.0
+        self._moments: np.ndarray | None = None  # the terms' means and mean squares, by curvature
         self._solve: Callable[[np.ndarray], np.ndarray] | None = None  # with the last factorisation
 
     def find(self, gradient: np.ndarray, accuracy: float) -> Direction:
@@ -87,7 +81,8 @@ class DirectionFinder:
         still_serves = self._solve is not None and self._n_outputs > 1 and self._credit < cheapest / 2
         if cheapest <= (budget := budget - self._product_cycles) and not still_serves:
             coupled = self._cycles(n_drawn, coupled=True) <= budget
-            while n_drawn < n_curved and self._cycles(2 * n_drawn, coupled) <= budget:
+            most = n_curved if coupled else min(n_curved, _MOST_ROWS_PER_TERM * len(self._l2))
+            while n_drawn < most and self._cycles(2 * n_drawn, coupled) <= budget:
                 n_drawn *= 2
             self._credit, self._solve = 0.0, self._factorise(curved, n_drawn if n_drawn < n_curved else None, coupled)
         most_steps = int(min(max(cheapest / self._product_cycles, _FEWEST_STEPS), _MOST_STEPS))
@@ -142,51 +137,64 @@ class DirectionFinder:
         return lambda residual: self._level(np.array([block(row) for block, row in zip(blocks, residual, strict=True)]))
 
     def _diagonal(self) -> Callable[[np.ndarray], np.ndarray]:
-        loss = self._loss
+        """With the intercept eliminated first, which centres the terms. On word counts that saves half the steps."""
+        design, loss = self._design, self._loss
         weight = loss.curvature[0] if loss.coupling is None else (loss.curvature * (1 - loss.coupling)).mean(axis=0)
         amount = combined(weight.sum())
-        # A dense column's mean square hardly changes from step to step.
-        if self._mean_squares is None or not self._mean_squares.any() or not self._design.is_dense:
-            self._mean_squares = self._design.squares(weight) / (amount or 1.0)
-        inverse = inverse_diagonal(self._mean_squares * amount, self._l2[0], self._design.n_all_rows)
-        return lambda residual: self._level(residual * inverse)
+        # A dense column's moments hardly change from step to step.
+        if self._moments is None or not self._moments.any() or not design.is_dense:
+            self._moments = np.array([design.transposed(weight[None])[0], design.squares(weight)]) / (amount or 1.0)
+        sums, squares = self._moments * amount
+        pivot = squares[-1] + self._l2[-1] or 1.0
+        means = np.append(sums[:-1] / pivot, 0.0)
+        inverse = inverse_diagonal(np.maximum(squares - means * sums, 1e-6 * squares), self._l2[0], design.n_all_rows)
+        inverse[-1] = 1 / pivot
+
+        def solve(residual: np.ndarray) -> np.ndarray:
+            step = residual[:, -1:] * -means
+            step += residual
+            step *= inverse
+            step[:, -1] -= step @ means
+            return step
+
+        return solve
 
     def _level(self, step: np.ndarray) -> np.ndarray:
         """Adding one vector to every class's coefficients changes no probability. The optimum has none added."""
         return step if len(step) == 1 else step - step.mean(axis=0)
 
-    def _times_hessian(self, coefs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _gram_product(self) -> Callable[[np.ndarray], tuple[np.ndarray, np.ndarray | None]]:
+        """Gives the loss's Hessian times some coefficients, and their scores if those come with it."""
         design, loss = self._design, self._loss
-        if loss.coupling is None:
-            product, scores = design.times_gram(coefs, loss.curvature[0])
-        else:
-            scores = design.times(coefs)
-            _times_row_hessians(loss.curvature, loss.coupling, scores, self._amounts)
-            product = design.transposed(self._amounts)
-        self._credit += self._product_cycles
-        return product + self._l2 * coefs, scores
+        if loss.coupling is not None:
+            shares, weight = design.side_by_side(loss.coupling), loss.curvature.sum(axis=0)
+            return lambda coefs: (design.times_coupled_gram(coefs, shares, weight), None)
+        return partial(design.times_gram, weight=loss.curvature[0])
 
     def _conjugate_gradients(
         self, gradient: np.ndarray, precondition: Callable[[np.ndarray], np.ndarray], accuracy: float, most_steps: int
     ) -> Direction:
-        step, change, residual = np.zeros_like(gradient), np.zeros_like(self._loss.scores), -gradient
+        times_gram, has_scores = self._gram_product(), self._n_outputs == 1 and not self._loss.has_flat_rows
+        step, change, residual = np.zeros_like(gradient), np.zeros(self._loss.scores.shape), self._level(-gradient)
         search = precondition(residual)
         size = first_size = np.vdot(residual, search)
         for n_steps in range(most_steps if first_size > 0 else 0):
-            product, scores = self._times_hessian(search)
+            product, scores = times_gram(search)
+            product += self._l2 * search
+            self._credit += self._product_cycles
             curvature = np.vdot(search, product)
             if curvature <= 0 and n_steps:
                 break
             length = size / curvature if curvature > 0 else 1.0
-            step += length * search
-            residual -= length * product
-            if not self._loss.has_flat_rows:
-                scores *= length
-                change += scores
+            _advance(length, search, product, step, residual)
+            if has_scores:
+                change += length * scores
             improved = precondition(residual)
             size, last_size = np.vdot(residual, improved), size
             if size <= accuracy**2 * first_size:
                 break
-            search = improved + size / last_size * search
-        change = self._design.times(step) if self._loss.has_flat_rows else change
+            search *= size / last_size
+            search += improved
+        step = self._level(step)
+        change = change if has_scores else self._design.times(step)
         return Direction(step, change, float(np.sqrt(abs(size) / first_size)) if first_size > 0 else 0.0)

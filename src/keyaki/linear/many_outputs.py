@@ -5,38 +5,62 @@ The vectors are the columns of a matrix, (n_columns + 1, a multiple of `WIDTH`).
 
 import numpy as np
 
-from keyaki._native.compile import kernel
+from keyaki._native.compile import inlined, kernel
 from keyaki._native.lanes import multiply_add
 from keyaki._native.memory import prefetch
-from keyaki._native.vector import full, load, store
+from keyaki._native.vector import full, load, store, total
 from keyaki.linear.products import centre_four, four_from
 from keyaki.linear.rows import WIDTH, Rows, entries
 
-_ENTRIES_AHEAD = 32
-_TILE = 16
+_ENTRIES_AHEAD = 24
+_PAIR = 2 * WIDTH  # a sparse entry costs little more for two cache lines than for one
+_STREAMS = 8
+
+
+@inlined
+def _fetch_ahead(rows: Rows, entry: int, vectors: np.ndarray, k: int, lanes: int) -> None:
+    column = rows.columns[min(entry + np.uint64(_ENTRIES_AHEAD), np.uint64(len(rows.columns) - 1))]
+    for lane in range(0, lanes, WIDTH):
+        prefetch(vectors, (column, k + lane))
+
+
+@inlined
+def _gather(rows: Rows, row: int, vectors: np.ndarray, k: int, lanes: int, out: np.ndarray) -> None:
+    even, odd = load(vectors, (rows.n_columns, k), lanes), full(lanes, 0.0, np.float64)
+    for entry in entries(rows, row):
+        _fetch_ahead(rows, entry, vectors, k, lanes)
+        even, odd = odd, multiply_add(load(vectors, (rows.columns[entry], k), lanes), rows.data[entry], even)
+    store(out, k, even + odd)
+
+
+@inlined
+def _scatter(rows: Rows, row: int, amounts: np.ndarray, k: int, lanes: int, out: np.ndarray) -> None:
+    amount, ones = load(amounts, k, lanes), (rows.n_columns, k)
+    store(out, ones, load(out, ones, lanes) + amount)
+    for entry in entries(rows, row):
+        _fetch_ahead(rows, entry, out, k, lanes)
+        place = rows.columns[entry], k
+        store(out, place, multiply_add(amount, rows.data[entry], load(out, place, lanes)))
 
 
 @kernel
 def _multiply_sparse(rows: Rows, vectors: np.ndarray, start: int, stop: int, out: np.ndarray) -> None:
     for row in range(start, stop):
-        for k in range(0, vectors.shape[1], WIDTH):
-            even, odd = load(vectors, (rows.n_columns, k), WIDTH), full(WIDTH, 0.0, np.float64)
-            for entry in entries(rows, row):
-                even, odd = odd, multiply_add(load(vectors, (rows.columns[entry], k), WIDTH), rows.data[entry], even)
-            store(out, (row - start, k), even + odd)
+        for k in range(0, vectors.shape[1], _PAIR):
+            if k + _PAIR <= vectors.shape[1]:
+                _gather(rows, row, vectors, k, _PAIR, out[row - start])
+            else:
+                _gather(rows, row, vectors, k, WIDTH, out[row - start])
 
 
 @kernel
 def _multiply_sparse_transposed(rows: Rows, amounts: np.ndarray, start: int, stop: int, out: np.ndarray) -> None:
-    last = np.uint64(len(rows.columns) - 1)
     for row in range(start, stop):
-        for k in range(0, out.shape[1], WIDTH):
-            amount, ones = load(amounts, (row - start, k), WIDTH), (rows.n_columns, k)
-            store(out, ones, load(out, ones, WIDTH) + amount)
-            for entry in entries(rows, row):
-                prefetch(out, (rows.columns[min(entry + np.uint64(_ENTRIES_AHEAD), last)], k))
-                place = rows.columns[entry], k
-                store(out, place, multiply_add(amount, rows.data[entry], load(out, place, WIDTH)))
+        for k in range(0, out.shape[1], _PAIR):
+            if k + _PAIR <= out.shape[1]:
+                _scatter(rows, row, amounts[row - start], k, _PAIR, out)
+            else:
+                _scatter(rows, row, amounts[row - start], k, WIDTH, out)
 
 
 @kernel
@@ -88,11 +112,41 @@ def multiply_columns_transposed(rows: Rows, amounts: np.ndarray, start: int, sto
 
 
 @kernel
+def times_row_hessians(shares: np.ndarray, weight: np.ndarray, scores: np.ndarray) -> None:
+    """Multiply each row's scores by weight (diag(shares) - shares sharesᵀ), in place."""
+    for row in range(len(weight)):
+        sums = full(WIDTH, 0.0, np.float64)
+        for k in range(0, scores.shape[1], WIDTH):
+            sums = multiply_add(load(shares, (row, k), WIDTH), load(scores, (row, k), WIDTH), sums)
+        mean = total(sums)
+        for k in range(0, scores.shape[1], WIDTH):
+            store(scores, (row, k), weight[row] * load(shares, (row, k), WIDTH) * (load(scores, (row, k), WIDTH) - mean))
+
+
+@kernel
+def _find_largest(scores: np.ndarray, out: np.ndarray) -> None:
+    for row in range(len(out)):
+        best, peak = 0, scores[row, 0]
+        for k in range(1, scores.shape[1]):
+            best, peak = k if scores[row, k] > peak else best, max(peak, scores[row, k])
+        out[row] = best
+
+
+def place_of_largest(scores: np.ndarray) -> np.ndarray:
+    """`scores.argmax(axis=1)`, for which NumPy would first copy them, and then make a call for every row."""
+    _find_largest(scores, out := np.empty(len(scores), np.intp))
+    return out
+
+
+@kernel
 def transpose(values: np.ndarray, out: np.ndarray) -> None:
     """out = values.T, as far as both reach. NumPy would fetch a cache line for every number."""
     n_rows, n_columns = min(values.shape[0], out.shape[1]), min(values.shape[1], out.shape[0])
-    for top in range(0, n_rows, _TILE):
-        for left in range(0, n_columns, _TILE):
-            for i in range(np.uint64(top), np.uint64(min(top + _TILE, n_rows))):
-                for j in range(np.uint64(left), np.uint64(min(left + _TILE, n_columns))):
-                    out[j, i] = values[i, j]
+    for first in range(0, min(n_rows, n_columns), _STREAMS):  # along a few long lines at a time, on either side
+        few = range(np.uint64(first), np.uint64(min(first + _STREAMS, n_rows, n_columns)))
+        for long in range(np.uint64(max(n_rows, n_columns))):
+            for short in few:
+                if n_rows > n_columns:
+                    out[short, long] = values[long, short]
+                else:
+                    out[long, short] = values[short, long]

@@ -11,6 +11,7 @@ from keyaki._parameters import N_JOBS, Allowed
 from keyaki._shards import combined
 from keyaki.base import Estimator
 from keyaki.linear.design import Design
+from keyaki.linear.many_outputs import place_of_largest
 from keyaki.linear.objective import Solution
 from keyaki.store.checks import array_part, require
 from keyaki.store.container import Parts
@@ -159,7 +160,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
     def predict(self, X: Any) -> np.ndarray:
         """The class with the highest score, as it was given to `fit`."""
         scores = self._scores(X)
-        return self.classes_.take((scores[0] > 0).view(np.uint8) if len(scores) == 1 else scores.argmax(axis=0))
+        return self.classes_.take((scores[0] > 0).view(np.uint8) if len(scores) == 1 else place_of_largest(scores.T))
 
 
 def in_user_units(terms: Terms, weights: np.ndarray, base: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

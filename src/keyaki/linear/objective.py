@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from keyaki._native.compile import inner, kernel
-from keyaki._native.memory import round_up
+from keyaki._native.memory import prefetch, round_up
 from keyaki._native.partial import load_first
 from keyaki._native.vector import full, load, store, total, where
 from keyaki._shards import combined
@@ -103,6 +103,11 @@ def _evaluate(
     for row in range(span[0], span[1], LANES):
         n_left = span[1] - row
         for k in range(len(raw)):
+            for ahead in row + LANES, row + LANES + LANES // 2:  # many outputs are more streams than are foreseen
+                prefetch(scores, (k, ahead))
+                prefetch(change, (k, ahead))
+                for part in range(len(out)):
+                    prefetch(out, (part, k, ahead))
             moved = load_first(scores, (k, row), n_left, LANES) + step * load_first(change, (k, row), n_left, LANES)
             store(raw, (k, 0), moved)
         value += _differentiate(loss, labels, row, scratch, out)
