@@ -14,6 +14,7 @@ from keyaki.linear.products import Four
 from keyaki.linear.rows import WIDTH, Rows, cells, entries
 
 PANEL = 16 if HAS_WIDE_REGISTERS else 8  # columns; no sum depends on it
+_PANEL_BITS = PANEL.bit_length() - 1
 _DEPTH = 96  # rows at a time: a panel and its neighbour then fit the first cache
 
 
@@ -25,21 +26,23 @@ class Sample(NamedTuple):
 
 @inlined
 def _draw(sample: Sample, place: int) -> tuple[int, float, float]:
-    row = sample.rows[place] if len(sample.rows) else place
-    return row, sample.weight[place] if len(sample.weight) else 1.0, sample.target[row] if len(sample.target) else 0.0
+    row = sample.rows[np.uint64(place)] if len(sample.rows) else place
+    weight = sample.weight[np.uint64(place)] if len(sample.weight) else 1.0
+    return row, weight, sample.target[np.uint64(row)] if len(sample.target) else 0.0
 
 
 @inner
 def _pack(rows: Rows, sample: Sample, start: int, stop: int, panels: np.ndarray) -> None:
     """Copy rows, each times the root of its weight, to panels (n_panels, _DEPTH, PANEL)."""
-    n = rows.n_columns
-    for i in range(stop - start):
-        row, weight, target = _draw(sample, start + i)
+    n, depth = rows.n_columns, np.uint64(stop - start)
+    roots, targets = panels[n // PANEL, :, n % PANEL], panels[(n + 1) // PANEL, :, (n + 1) % PANEL]
+    for i in range(depth):
+        row, weight, target = _draw(sample, start + np.int64(i))
         root = math.sqrt(weight) if len(sample.weight) else 1.0
-        for column in range(0, n, WIDTH):
-            store(panels, (column // PANEL, i, column % PANEL), cells(rows, row, column) * root)
-        panels[n // PANEL, i, n % PANEL] = root
-        panels[(n + 1) // PANEL, i, (n + 1) % PANEL] = root * target
+        for part in range(np.uint64(n + WIDTH - 1) // np.uint64(WIDTH)):
+            column = np.int64(part) * WIDTH
+            store(panels, (column >> _PANEL_BITS, i, column & (PANEL - 1)), cells(rows, row, column) * root)
+        roots[i], targets[i] = root, root * target
 
 
 @inlined

@@ -23,6 +23,7 @@ from keyaki._native.packing import store_chosen
 from keyaki._native.team import for_each, thread_count
 from keyaki._native.vector import (
     Vector,
+    absolute,
     count_true,
     full,
     lane_numbers,
@@ -41,6 +42,8 @@ FAN = 16
 MOST_COLUMNS = 32
 
 _ROWS_PER_TASK = 2**14
+_BYTES_IN_CACHE = 2**19
+_LEVELS_TO_A_HOME = 3  # from the root
 _ROW_BITS = 2**32 - 1
 _KEY_LANES, _FEW_KEYS = 8, 32
 
@@ -73,7 +76,10 @@ class Tree:
     def search(self, queries: Rows, out: Nearest) -> int:
         """Returns how many groups were opened."""
         waiting = aligned_zeros((len(self._boxes.level_starts), FAN), np.float64)
-        return _search(self._boxes, queries.dense, self._is_manhattan, waiting, out)
+        homes = np.zeros(queries.n_rows, np.uint16)
+        if self._boxes.corners.nbytes > _BYTES_IN_CACHE:  # queries that are near each other then share what is fetched
+            _find_homes(self._boxes, queries.dense, homes)
+        return _search(self._boxes, queries.dense, np.argsort(homes, kind="stable"), self._is_manhattan, waiting, out)
 
 
 @inlined
@@ -190,6 +196,16 @@ def _enclose(boxes: _Boxes) -> None:
 
 
 @inlined
+def _point_distances(boxes: _Boxes, group: int, query: np.ndarray, is_manhattan: bool) -> Vector:
+    """As `_box_distances`, on level 0 and in half the work."""
+    distances = full(FAN, 0.0, np.float64)
+    for column in range(len(query)):
+        gaps = load(boxes.corners, (group, column, 0), FAN) - query[column]
+        distances += absolute(gaps) if is_manhattan else gaps * gaps
+    return distances
+
+
+@inlined
 def _box_distances(boxes: _Boxes, group: int, query: np.ndarray, is_manhattan: bool) -> Vector:
     lows, highs = boxes.corners[group], boxes.corners[_high(boxes, group)]
     distances = full(FAN, 0.0, np.float64)
@@ -198,6 +214,16 @@ def _box_distances(boxes: _Boxes, group: int, query: np.ndarray, is_manhattan: b
         gaps = maximum(maximum(below, above), 0.0)
         distances += gaps if is_manhattan else gaps * gaps
     return distances
+
+
+@kernel
+def _find_homes(boxes: _Boxes, queries: np.ndarray, out: np.ndarray) -> None:
+    """The box that each query reaches by entering the nearest one a few times."""
+    root = len(boxes.level_starts) - 2
+    for level in range(root, max(root - _LEVELS_TO_A_HOME, 0), -1):
+        for i in range(len(queries)):
+            distances = _box_distances(boxes, boxes.level_starts[level] + out[i], queries[i], True)
+            out[i] = out[i] * FAN + lowest_bit(to_bits(distances == smallest(distances))) % FAN
 
 
 @inlined
@@ -210,6 +236,27 @@ def _nearest_lane(distances: Vector, least: float, first_rows: Vector) -> int:
 
 
 @inlined
+def _visit_all(
+    boxes: _Boxes, place: int, query: np.ndarray, is_manhattan: bool, waiting: np.ndarray, found: Nearest
+) -> int:
+    """Enter a level 1 group's boxes in any order, so that none waits for the last. Returns how many were near enough."""
+    (distances, rows), first_rows, n_opened = found, boxes.first_rows[boxes.level_starts[1] + place], 0
+    near = to_bits(load(waiting, (1, 0), FAN) <= distances[0])
+    while near:
+        box, near = np.uint64(lowest_bit(near)), near & (near - 1)
+        if is_nearer(waiting[1, box], first_rows[box], distances[0], rows[0]):
+            group, n_opened = place * FAN + np.int64(box), n_opened + 1
+            here = _point_distances(boxes, group, query, is_manhattan)
+            store(waiting, (0, 0), here)
+            lanes = to_bits(here <= distances[0])
+            while lanes:
+                lane, lanes = np.uint64(lowest_bit(lanes)), lanes & (lanes - 1)
+                if is_nearer(waiting[0, lane], boxes.first_rows[group, lane], distances[0], rows[0]):
+                    replace_farthest(distances, rows, waiting[0, lane], boxes.first_rows[group, lane])
+    return n_opened
+
+
+@inlined
 def _search_one(
     boxes: _Boxes, query: np.ndarray, is_manhattan: bool, waiting: np.ndarray, distances: np.ndarray, rows: np.ndarray
 ) -> int:
@@ -219,7 +266,10 @@ def _search_one(
     here = _box_distances(boxes, boxes.level_starts[root], query, is_manhattan)
     while True:
         group = boxes.level_starts[level] + place
-        if to_bits(here <= distances[0]):
+        if level == 1 and rows[0] != NO_ROW:  # with k points found, order matters little among the last boxes
+            store(waiting, (1, 0), here)
+            n_opened += _visit_all(boxes, place, query, is_manhattan, waiting, Nearest(distances, rows))
+        elif to_bits(here <= distances[0]):
             least = smallest(here)
             lane = _nearest_lane(here, least, load(boxes.first_rows, (group, 0), FAN))
             row = boxes.first_rows[group, lane]
@@ -239,8 +289,10 @@ def _search_one(
 
 
 @kernel
-def _search(boxes: _Boxes, queries: np.ndarray, is_manhattan: bool, waiting: np.ndarray, out: Nearest) -> int:
+def _search(
+    boxes: _Boxes, queries: np.ndarray, order: np.ndarray, is_manhattan: bool, waiting: np.ndarray, out: Nearest
+) -> int:
     n_opened = 0
-    for i in range(len(queries)):
+    for i in order:
         n_opened += _search_one(boxes, queries[i], is_manhattan, waiting, out.distances[i], out.rows[i])
     return n_opened

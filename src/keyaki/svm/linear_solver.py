@@ -14,6 +14,7 @@ from keyaki.linear.cholesky import cholesky_cycles
 from keyaki.linear.design import CYCLES_PER_CALL, Design
 from keyaki.linear.newton import newton
 from keyaki.linear.objective import Penalty, Solution
+from keyaki.svm.linear_interior import interior_point
 from keyaki.svm.linear_loss import MarginLoss, Margins, loss_and_gap
 from keyaki.svm.linear_sweeps import Sweeper
 
@@ -21,6 +22,7 @@ _NARROWING = 0.25
 _NARROWEST = 1e-6
 _MOST_STEPS_PER_ROUND = 50
 _FEWEST_SWEEPS, _MOST_SWEEPS = 150, 300  # worth trying
+_MOST_CYCLES_OF_A_SMALL_GRAM = 2 * 10**6
 
 
 def solve_exactly(
@@ -33,18 +35,25 @@ def solve_exactly(
     if margins.is_squared and design.n_rows > design.n_terms:
         n_sweeps = 0
     coefs, duals = np.zeros((1, design.n_terms + 1)), np.zeros(design.n_rows)
-    if n_sweeps >= _FEWEST_SWEEPS:
-        solution, duals = sweeper.descend(margins, tol, min(n_sweeps, max_iter) * sweep_cycles, seed)
-        if solution.converged:
-            return solution
-        coefs = solution.coefs
-    elif margins.is_regression and design.has_intercept and not penalty.intercept_l2:
+    if margins.is_regression and design.has_intercept and not penalty.intercept_l2:
         coefs[0, -1] = np.median(margins.target)
+    solution = None
+    if not margins.is_squared and _is_small_and_tall(design):
+        solution, duals = interior_point(design, margins, penalty.l2_vector(design), coefs, tol, max_iter)
+    elif n_sweeps >= _FEWEST_SWEEPS:
+        solution, duals = sweeper.descend(margins, tol, min(n_sweeps, max_iter) * sweep_cycles, seed)
+    if solution and solution.converged:
+        return solution
+    coefs = solution.coefs if solution else coefs
     loss = MarginLoss(margins, design.n_jobs)
     if margins.is_squared:
         return newton(design, loss, penalty, coefs, np.sqrt(tol) / 10, max_iter)
     loss.anchors = duals
     return _method_of_multipliers(design, loss, penalty, coefs, tol, max_iter)
+
+
+def _is_small_and_tall(design: Design) -> bool:
+    return design.n_terms < design.n_rows and design.n_rows * design.gram_cycles < _MOST_CYCLES_OF_A_SMALL_GRAM
 
 
 def _method_of_multipliers(

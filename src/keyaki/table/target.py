@@ -74,6 +74,9 @@ def distinct_labels(y: Any, n_rows: int, name: str) -> tuple[np.ndarray, np.ndar
         if labels.dtype.kind in "fcMm":
             refuse_rows(labels != labels, name, "missing (NaN)")
             refuse_rows(np.isinf(labels), name, "infinity")
+        if labels.dtype.kind == "i" and len(labels) and labels.min() >= 0 and labels.max() < len(labels):
+            is_used = np.bincount(labels) > 0  # several times faster than hashing
+            return np.flatnonzero(is_used).astype(labels.dtype), (is_used.cumsum(dtype=np.int32) - 1).take(labels)
         classes = np.unique(labels)
         return classes, np.searchsorted(classes, labels).astype(np.int32)
     codes, levels, _ = code_objects(labels.tolist())
