@@ -138,7 +138,7 @@ class Design:
         return replace(self, values=np.ascontiguousarray(values) if self.is_dense else values)
 
     def take_terms(self, terms: np.ndarray) -> Self:
-        """`terms` must rise."""
+        """`terms` must rise, if they are all or the matrix is sparse."""
         if len(terms) == self.n_terms:
             return self
         if self.is_dense:
@@ -266,11 +266,14 @@ class Design:
         return self.sum_over_rows(partial(products.add_squares, self.rows, weight), 1, 1)[0] * self.factors
 
     def gram(
-        self, weight: np.ndarray | None, rows: np.ndarray | None = None, target: np.ndarray | None = None
+        self, weight: np.ndarray | None, rows: np.ndarray | None = None, target: np.ndarray | None = None, known: np.ndarray = _NOTHING
     ) -> np.ndarray:
-        """Zᵀ diag(weight) Z, over `rows` if they are given. A target is a further column, after the ones."""
+        """Zᵀ diag(weight) Z, over `rows` if they are given. A target is a further column, after the ones.
+
+        `known` is the answer for the first few terms, which saves working it out again.
+        """
         optional = [_NOTHING if each is None else read_only(np.ascontiguousarray(each)) for each in (weight, target)]
-        sample = Sample(_ALL_ROWS if rows is None else rows, *optional)
+        sample = Sample(_ALL_ROWS if rows is None else rows, optional[0], optional[1], len(known))
         n_rows, side = self.n_rows if rows is None else len(rows), round_up(self.n_terms + 2, PANEL)
         step = int(_MOST_CYCLES_AT_ONCE / self.gram_cycles) + 1
 
@@ -284,4 +287,7 @@ class Design:
         factors = self.factors if target is None else np.concatenate([self.factors, [1.0]])
         out = np.empty((len(factors), len(factors)))
         mirror(lower, factors, out)
-        return combined(out)
+        out = combined(out)
+        if len(known):
+            out[: len(known), : len(known)] = known
+        return out

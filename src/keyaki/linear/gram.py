@@ -22,6 +22,7 @@ class Sample(NamedTuple):
     rows: np.ndarray  # int64; empty for all rows in order
     weight: np.ndarray  # for each of those; empty for ones
     target: np.ndarray  # for each row of the matrix; empty for zeros
+    n_known: int  # leading columns, whose products with each other may be left out
 
 
 @inlined
@@ -94,7 +95,7 @@ def _add_dense(rows: Rows, sample: Sample, start: int, stop: int, panels: np.nda
         _pack(rows, sample, first, last, panels)
         ahead = 0 if len(sample.rows) else last * n
         end = 0 if len(sample.rows) else ahead + _DEPTH * n
-        for left in range(0, n + 2, PANEL):
+        for left in range(sample.n_known - sample.n_known % PANEL, n + 2, PANEL):
             for j in range(0, left + 1, PANEL):
                 for i in range(left, min(left + PANEL, n + 2), PANEL // 2):
                     if HAS_WIDE_REGISTERS and n + 2 - i > 4:

@@ -1,5 +1,7 @@
 """The proximal Newton method with working sets, for any smooth loss with an L1 penalty or signs to keep."""
 
+from functools import partial
+
 import numpy as np
 from scipy import sparse
 
@@ -44,7 +46,8 @@ class Proximal:
         self._terms = np.full(1, -1)
         self._part = design  # those terms
         self._hessian: np.ndarray | None = None  # over those terms
-        self._transposed: Rows | None = None  # likewise
+        self._known = np.empty((0, 0))  # its first rows and columns, from the terms before
+        self._transposed: Rows | None = None  # of those terms
 
     def solve(self, penalty: Penalty, start: np.ndarray, tol: float, max_iter: int) -> Solution:
         """Stops when moving each coefficient alone would together gain less than (tol / 10)² F."""
@@ -103,11 +106,21 @@ class Proximal:
         n_used = np.count_nonzero(is_used)
         is_covered = self._terms[:1].sum() >= 0 and np.count_nonzero(is_used[self._terms]) == n_used
         if not is_covered or len(self._terms) > 2 * n_used + 2 * _FEWEST_NEWCOMERS:
-            is_most = n_used > 0.6 * design.n_terms  # copying them would cost more than it saves
-            self._terms = np.arange(design.n_terms) if is_most or not n_used else np.flatnonzero(is_used)
-            self._terms = self._terms if n_used else self._terms[:1]
-            self._part, self._hessian, self._transposed = design.take_terms(self._terms), None, None
+            self._take_terms(is_used)
         return np.flatnonzero(is_chosen)
+
+    def _take_terms(self, is_used: np.ndarray) -> None:
+        """A quadratic loss has one Hessian throughout, so the terms that stay come first and keep theirs."""
+        design, terms, kept = self._design, np.flatnonzero(is_used), np.empty(0, np.intp)
+        if len(terms) > 0.6 * design.n_terms:  # copying them would cost more than it saves
+            terms = np.arange(design.n_terms)
+        elif not len(terms):
+            terms = np.arange(1)
+        elif self._hessian is not None and self._loss.is_quadratic and design.is_dense:
+            kept = np.flatnonzero(is_used[self._terms])
+            terms = np.concatenate([self._terms[kept], np.setdiff1d(terms, self._terms, assume_unique=True)])
+        self._known = np.empty((0, 0)) if self._hessian is None else self._hessian.take(kept, 0).take(kept, 1)
+        self._terms, self._part, self._hessian, self._transposed = terms, design.take_terms(terms), None, None
 
     def _descend(
         self, chosen: np.ndarray, slopes: np.ndarray, moving: Coordinates, now: np.ndarray, rough: float, fine: float
@@ -115,9 +128,11 @@ class Proximal:
         """Better values for the chosen coefficients under the loss's quadratic model, and the change of the scores."""
         part, loss, n_outputs = self._part, self._loss, len(self._loss.scores)
         outputs, terms = np.divmod(chosen, self._design.n_terms + 1)
-        terms = np.searchsorted(self._terms, terms)
+        places = np.full(self._design.n_terms + 1, part.n_terms)
+        places[self._terms] = np.arange(part.n_terms)
+        terms = places[terms]
         if self._hessian is None and self._prefers_matrix(len(chosen)):
-            self._hessian = hessian(loss, part.gram)
+            self._hessian = hessian(loss, partial(part.gram, known=self._known))
         if self._hessian is None:
             self._transposed = self._transposed or _transpose(part)
             return descend_on_columns(self._transposed, (outputs, terms), loss, slopes, moving, now, rough)
@@ -127,7 +142,9 @@ class Proximal:
             matrix.flat[:: len(matrix) + 1] += (
                 1e-6 * loss.curvature.max(initial=1e-6) * part.squares(np.ones(part.n_rows))[terms] / part.n_rows
             )
-        better, _ = descend_on_matrix(matrix, slopes, moving, now, fine)
+        # While many are new, more are to come, and an exact answer would be wasted.
+        is_growing = part is not self._design and np.count_nonzero(now == 0) >= _FEWEST_NEWCOMERS
+        better, _ = descend_on_matrix(matrix, slopes, moving, now, rough / 30 if is_growing else fine)
         move = np.zeros((n_outputs, part.n_terms + 1))
         move[outputs, terms] = better - now
         return better, part.times(move)
