@@ -131,6 +131,24 @@ def frame_points(rows: Rows, chosen: np.ndarray, frame: Frame, offsets: np.ndarr
     return out
 
 
+@kernel
+def _take_lanes(cells: np.ndarray, firsts: np.ndarray, out: np.ndarray) -> None:
+    for number, panel in enumerate(out):
+        own = firsts[number * WIDTH :]
+        for column in range(len(panel)):
+            source, target = cells[column * WIDTH :], panel[column]
+            for lane in range(WIDTH):
+                target[lane] = source[own[lane]]
+
+
+def take_dense_points(points: Points, chosen: np.ndarray, room: np.ndarray) -> Points:
+    """Some points that have no sparse part, in panels lent by `room`. It is quicker than framing them anew."""
+    chosen = np.pad(chosen, (0, -len(chosen) % WIDTH), "edge")
+    firsts = (chosen // WIDTH * points.panels[0].size + chosen % WIDTH).astype(np.uint64)
+    _take_lanes(points.panels.ravel(), firsts, panels := room[: len(chosen) // WIDTH])
+    return points._replace(panels=panels, offsets=points.offsets[chosen])
+
+
 def new_tile(points: Points) -> np.ndarray:
     """(HEIGHT, span), as wide as suits these points."""
     size = points.panels.itemsize

@@ -1,10 +1,11 @@
 """The exact solver of linear support vector machines.
 
 Minimises  ½ |w|² + ½ intercept_l2 b² + Σ loss,  with a loss of `linear_loss`, until the duality gap is
-at most `tol` of the objective. Dual coordinate descent is tried for as long as Newton's method would
-take. That finishes easy, small and wide problems, and the rest go to Newton's method, which no scale or
-correlation of the columns slows. It meets the hinge's corner by the method of multipliers, solving
-rounded problems whose solutions converge to the exact one (Yan and Li, 2020).
+at most `tol` of the objective. A small, tall table with an unsquared loss goes to an interior point
+method. Otherwise dual coordinate descent is tried for as long as Newton's method would take. That
+finishes easy and wide problems, and the rest go to Newton's method, which no scale or correlation of
+the columns slows. It meets the hinge's corner by the method of multipliers, solving rounded problems
+whose solutions converge to the exact one (Yan and Li, 2020).
 """
 
 import numpy as np
