@@ -12,7 +12,9 @@ from threadpoolctl import threadpool_info
 import keyaki as ky
 from keyaki._native.blas import one_blas_thread
 from keyaki.linear import least_squares
+from keyaki.linear.cholesky import Cholesky
 from keyaki.linear.design import Design
+from keyaki.svm import linear_solver
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -123,6 +125,47 @@ def test_unsquared_losses_close_the_duality_gap(shape, epsilon):
     gain = np.abs(duals).sum() if epsilon is None else duals @ y[rows] - epsilon * np.abs(duals).sum()
     bound = gain - np.sum((duals @ dense[rows]) ** 2) / 2
     assert bound <= hinge_objective(X, y, weight, ours, epsilon) <= bound * (1 + 2e-5)
+
+
+@pytest.mark.parametrize("shape", ["tall", "sparse", (5000, 4, 1.0)])
+@pytest.mark.parametrize("epsilon", [None, 0.2])
+@pytest.mark.parametrize("options", [{"C": 0.01}, {"C": 50}, {"fit_intercept": False}, {"intercept_scaling": 2}])
+def test_the_interior_point_method_agrees_with_the_others(shape, epsilon, options, monkeypatch):
+    X, y, weight = table(shape, 2 * (epsilon is None))
+    model = ky.LinearSVC(loss="hinge") if epsilon is None else ky.LinearSVR(epsilon=epsilon)
+    model.set_params(tol=1e-9, **options)
+    with monkeypatch.context() as patch:
+        patch.delattr(linear_solver, "_method_of_multipliers")
+        interior = model.fit(X, y, weight).coef_
+    monkeypatch.setattr(linear_solver, "_MOST_CYCLES_OF_A_SMALL_GRAM", 0)
+    assert_allclose(interior, model.fit(X, y, weight).coef_, atol=2e-3)
+
+
+@pytest.mark.parametrize("side", [1, 5, 16, 37])
+def test_cholesky_solves_and_gives_a_column_of_zeros_nothing(side):
+    rng = np.random.default_rng(0)
+    X, expected = rng.normal(size=(50, side + 1)) * np.geomspace(1e-6, 1e6, side + 1), np.zeros(side + 1)
+    expected[1:], X[:, 0] = rng.normal(size=side) / X[0, 1:], 0
+    assert_allclose(Cholesky(X.T @ X).solve(X.T @ X @ expected + np.eye(side + 1)[0]), expected, rtol=1e-7)
+
+
+@pytest.mark.parametrize("shape", [(2101, 9, 1.0), (2101, 30, 0.2)])
+@pytest.mark.parametrize("n_classes", [3, 10, 20])
+def test_the_product_with_a_multinomial_hessian(shape, n_classes):
+    (X, _, weight), rng = table(shape), np.random.default_rng(0)
+    design = Design(X, np.zeros(shape[1]), np.full(shape[1], 2.0), True)
+    Z, coefs = np.column_stack([design.block(), np.ones(shape[0])]), rng.normal(size=(n_classes, shape[1] + 1))
+    shares, scores = softmax(rng.normal(size=(n_classes, shape[0])), axis=0), coefs @ Z.T
+    expected = weight * shares * (scores - (shares * scores).sum(axis=0)) @ Z
+    assert_allclose(design.times_coupled_gram(coefs, design.side_by_side(shares), weight), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("n_known", [1, 16, 21, 40])
+def test_a_gram_matrix_is_extended_from_its_known_part(n_known):
+    X, _, weight = table((200, 40, 1.0))
+    design = Design(X, X.mean(axis=0), X.std(axis=0), True)
+    whole = design.gram(weight)
+    assert_array_equal(design.gram(weight, known=whole[:n_known, :n_known]), whole)
 
 
 @pytest.mark.parametrize("shape", ["tall", "sparse"])

@@ -156,3 +156,14 @@ def test_the_model_does_not_share_the_users_arrays():
 def test_bad_parameters_are_named(parameters, message):
     with pytest.raises(ValueError, match=message):
         ky.KNeighborsRegressor(**parameters).fit(np.eye(3), [1, 2, 3]).predict(np.eye(3))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+def test_a_large_tree_answers_queries_in_their_own_order(metric):
+    """On a coarse grid, so that there are ties. A tree of this size visits queries in order of place."""
+    X, queries = np.split(np.random.default_rng(0).integers(25, size=(30_300, 3)).astype(float), [30_000])
+    tree, scan = (
+        ky.KNeighborsRegressor(7, metric=metric, algorithm=algorithm).fit(X, X[:, 0]).kneighbors(queries)
+        for algorithm in ("kd_tree", "brute")
+    )
+    assert_array_equal(tree, scan)

@@ -246,7 +246,7 @@ class Design:
         return sums
 
     def times_coupled_gram(self, coefs: np.ndarray, shares: np.ndarray, weight: np.ndarray) -> np.ndarray:
-        """As `times_gram`, where a row has the matrix weight (diag(shares) - shares sharesᵀ). Shares go side by side."""
+        """As `times_gram`, with weight (diag(shares) - shares sharesᵀ) for each row. Shares lie side by side."""
         vectors = self.side_by_side(coefs * self.factors)
 
         def find_amounts(start: int, stop: int, out: np.ndarray) -> None:
@@ -266,7 +266,11 @@ class Design:
         return self.sum_over_rows(partial(products.add_squares, self.rows, weight), 1, 1)[0] * self.factors
 
     def gram(
-        self, weight: np.ndarray | None, rows: np.ndarray | None = None, target: np.ndarray | None = None, known: np.ndarray = _NOTHING
+        self,
+        weight: np.ndarray | None,
+        rows: np.ndarray | None = None,
+        target: np.ndarray | None = None,
+        known: np.ndarray = _NOTHING,
     ) -> np.ndarray:
         """Zᵀ diag(weight) Z, over `rows` if they are given. A target is a further column, after the ones.
 

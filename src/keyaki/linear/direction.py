@@ -187,7 +187,7 @@ class DirectionFinder:
                 break
             length = size / curvature if curvature > 0 else 1.0
             _advance(length, search, product, step, residual)
-            if has_scores:
+            if has_scores and scores is not None:
                 change += length * scores
             improved = precondition(residual)
             size, last_size = np.vdot(residual, improved), size

@@ -38,10 +38,10 @@ def _pack(rows: Rows, sample: Sample, start: int, stop: int, panels: np.ndarray)
     n, depth = rows.n_columns, np.uint64(stop - start)
     roots, targets = panels[n // PANEL, :, n % PANEL], panels[(n + 1) // PANEL, :, (n + 1) % PANEL]
     for i in range(depth):
-        row, weight, target = _draw(sample, start + np.int64(i))
+        row, weight, target = _draw(sample, start + int(np.int64(i)))
         root = math.sqrt(weight) if len(sample.weight) else 1.0
         for part in range(np.uint64(n + WIDTH - 1) // np.uint64(WIDTH)):
-            column = np.int64(part) * WIDTH
+            column = int(np.int64(part)) * WIDTH
             store(panels, (column >> _PANEL_BITS, i, column & (PANEL - 1)), cells(rows, row, column) * root)
         roots[i], targets[i] = root, root * target
 

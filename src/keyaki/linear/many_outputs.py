@@ -120,7 +120,9 @@ def times_row_hessians(shares: np.ndarray, weight: np.ndarray, scores: np.ndarra
             sums = multiply_add(load(shares, (row, k), WIDTH), load(scores, (row, k), WIDTH), sums)
         mean = total(sums)
         for k in range(0, scores.shape[1], WIDTH):
-            store(scores, (row, k), weight[row] * load(shares, (row, k), WIDTH) * (load(scores, (row, k), WIDTH) - mean))
+            store(
+                scores, (row, k), weight[row] * load(shares, (row, k), WIDTH) * (load(scores, (row, k), WIDTH) - mean)
+            )
 
 
 @kernel

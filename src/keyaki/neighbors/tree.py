@@ -239,13 +239,13 @@ def _nearest_lane(distances: Vector, least: float, first_rows: Vector) -> int:
 def _visit_all(
     boxes: _Boxes, place: int, query: np.ndarray, is_manhattan: bool, waiting: np.ndarray, found: Nearest
 ) -> int:
-    """Enter a level 1 group's boxes in any order, so that none waits for the last. Returns how many were near enough."""
+    """Enter a level 1 group's boxes as they come, so that none waits for the last. Returns how many were opened."""
     (distances, rows), first_rows, n_opened = found, boxes.first_rows[boxes.level_starts[1] + place], 0
     near = to_bits(load(waiting, (1, 0), FAN) <= distances[0])
     while near:
         box, near = np.uint64(lowest_bit(near)), near & (near - 1)
         if is_nearer(waiting[1, box], first_rows[box], distances[0], rows[0]):
-            group, n_opened = place * FAN + np.int64(box), n_opened + 1
+            group, n_opened = place * FAN + int(np.int64(box)), n_opened + 1
             here = _point_distances(boxes, group, query, is_manhattan)
             store(waiting, (0, 0), here)
             lanes = to_bits(here <= distances[0])

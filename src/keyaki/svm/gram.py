@@ -182,7 +182,7 @@ def _mirror(
 
 @kernel
 def _copy_block(cache: np.ndarray, slots: np.ndarray, chosen: np.ndarray, out: np.ndarray, first: int) -> None:
-    """Some rows of the lower triangle, and their mirror image. In the cache, nearly every value has a line of its own."""
+    """Some rows of the lower triangle, and their mirror image. Nearly every value read is in a line of its own."""
     n_rows, last = len(chosen), min(first + _ROWS_TO_COPY, len(chosen))
     for i in range(first, last):
         row, target, ahead = cache[slots[i]], out[i], slots[min(i + 1, last - 1)]
