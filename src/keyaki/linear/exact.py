@@ -16,6 +16,7 @@ import numpy as np
 import scipy.linalg
 from scipy import sparse
 
+from keyaki._native.compile import kernel
 from keyaki._shards import combined
 from keyaki.linear.cholesky import Cholesky
 from keyaki.linear.design import Design, add_up, in_ranges
@@ -70,17 +71,27 @@ class _Spectrum(NamedTuple):
     is_from_rows: bool
 
 
+@kernel
+def _centre(gram: np.ndarray, means: np.ndarray, out: np.ndarray) -> None:
+    """The Gram matrix of the columns less their means, with exact zeros for those that are constant."""
+    sums = gram[len(gram) - 2]
+    for i in range(len(gram)):
+        means[i] = sums[i] / (sums[len(gram) - 2] or 1.0)
+        for j in range(len(gram)):
+            out[i, j] = gram[i, j] - means[i] * sums[j]
+    for i in range(len(gram)):
+        if out[i, i] <= 1e-13 * gram[i, i]:
+            out[i], out[:, i] = 0.0, 0.0
+
+
 class Tall:
     """Through the terms' Gram matrix."""
 
     def __init__(self, squares: Squares) -> None:
         self._squares, n = squares, squares.design.n_terms
         self.gram = squares.design.gram(squares.given_weight, target=squares.target)
-        self.means = self.gram[n] / (self.gram[n, n] or 1.0)  # of the terms, the ones and the target
-        centred = np.multiply.outer(self.means, self.gram[n])
-        np.subtract(self.gram, centred, out=centred)
-        is_constant = centred.diagonal() <= 1e-13 * self.gram.diagonal()
-        centred[is_constant] = centred[:, is_constant] = 0.0
+        self.means, centred = np.empty(n + 2), np.empty(self.gram.shape)  # of the terms, the ones and the target
+        _centre(self.gram, self.means, centred)
         self.covariance, self.moment, self.total = centred[:n, :n], centred[-1, :n], centred[-1, -1]
 
     def solve(self, l2: float) -> np.ndarray:

@@ -163,10 +163,11 @@ def _halve_span(points: np.ndarray, keys: np.ndarray, spare: np.ndarray, span: i
 def _fill_span(points: np.ndarray, keys: np.ndarray, spare: np.ndarray, span: int, out: _Boxes, start: int) -> None:
     """Finish ordering a span of keys, and copy its points to level 0."""
     stop = min(start + span, len(keys))
-    while span > FAN:
-        for first in range(start, stop, span):
-            _halve(points, keys[first : first + span], span // 2, spare[start:])
-        span //= 2
+    for first in range(start, stop, 2 * FAN):  # depth first, so that a part's points stay in the cache
+        size = 1 << lowest_bit((first - start) | span)
+        while size > FAN:
+            _halve(points, keys[first : first + size], size // 2, spare[start:])
+            size //= 2
     for place in range(start, stop):
         group, lane, row = place // FAN, place % FAN, keys[place] & _ROW_BITS
         out.first_rows[group, lane] = row

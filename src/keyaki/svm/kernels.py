@@ -15,7 +15,7 @@ import numpy as np
 from keyaki._native.compile import inlined, inner, kernel
 from keyaki._native.lanes import multiply_add
 from keyaki._native.maths import exp
-from keyaki._native.memory import round_up
+from keyaki._native.memory import item_size, round_up
 from keyaki._native.vector import Vector, astype, full, load, maximum, minimum, store, view
 from keyaki._parameters import Allowed
 from keyaki.pairwise.rows import Rows, central_point
@@ -141,7 +141,7 @@ def _exp_single(x: Vector) -> Vector:
 def _exponentiate(entries: np.ndarray, shift: float, ceiling: float) -> None:
     for place in range(0, len(entries), WIDTH):
         x = minimum(maximum(load(entries, place, WIDTH) + shift, -_LARGEST_EXPONENT), ceiling)
-        if entries.itemsize == 4:
+        if item_size(entries) == 4:
             store(entries, place, _exp_single(astype(x, np.float32)))
         else:
             store(entries, place, exp(astype(x, np.float64)))

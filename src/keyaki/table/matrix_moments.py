@@ -1,6 +1,7 @@
 """The weighted mean and standard deviation of every column of a dense or CSR matrix."""
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -108,16 +109,15 @@ def _dense_moments(
     origin[:n_columns] = values[0 if weight is None else weight.argmax()]
     values, weight = read_only(values), read_only(np.empty(0) if weight is None else np.ascontiguousarray(weight))
     step = max(64, _CELLS_IN_A_BLOCK // max(n_columns, 1))
-    powers = np.zeros((-(-len(values) // step), 2, len(origin)))
+    starts, powers = range(0, len(values), step), {}
 
-    def add_block(block: int) -> None:
-        rows = slice(block * step, (block + 1) * step)
-        own = np.zeros(powers.shape[1:])  # no cache line is shared with another thread's
-        _add_powers(values[rows], weight[rows], origin, own)
-        powers[block] = own
+    def add_block(start: int) -> None:
+        powers[start] = own = np.zeros((2, len(origin)))  # no cache line is shared with another thread's
+        _add_powers(values[start : start + step], weight[start : start + step], origin, own)
 
-    for_each(range(len(powers)), add_block, thread_count(n_jobs, len(powers)))
-    offset, square = powers.sum(axis=0)[:, :n_columns] / amount
+    for_each(starts, add_block, thread_count(n_jobs, len(starts)))
+    means = reduce(np.add, (powers[start] for start in starts))[:, :n_columns] / amount
+    offset, square = means[0], means[1]
     return origin[:n_columns] + offset, square - offset**2
 
 
