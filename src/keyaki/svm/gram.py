@@ -5,14 +5,13 @@ one, rows are cached. A small narrow problem is one block, of which only the row
 """
 
 import math
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
 from keyaki._native.compile import kernel
 from keyaki._native.lanes import multiply_add
 from keyaki._native.memory import aligned_zeros, prefetch, round_up
-from keyaki._native.team import for_each, thread_count
 from keyaki._native.vector import astype, load, store
 from keyaki.pairwise.blocks import for_each_block
 from keyaki.pairwise.rows import combine_rows
@@ -24,8 +23,6 @@ _CYCLES_PER_CACHED_VALUE = 0.5
 _CYCLES_PER_MOVE = 3.5  # of a value from a column of the cache to a row
 _LINE = 16  # values in a cache line
 _STREAMS = 4
-_ROWS_TO_COPY = 64  # in one task
-_BYTES_IN_CACHE = 2**26
 
 
 def kernel_sums(space: Space, rows: np.ndarray, weights: np.ndarray, points: Points, n_jobs: int | None) -> np.ndarray:
@@ -122,11 +119,7 @@ class CachedGram(Gram):
             self._slots[self._owners[taken[worth[taken] > 0]]] = -1
             self._fetch(absent, taken)
             self._slots[absent], self._owners[taken] = taken, absent
-        slots = self._slots[chosen]
-        # The longest rows of the triangle go first, so that threads finish together.
-        starts = range(0, len(chosen), _ROWS_TO_COPY)[::-1]
-        n_threads = thread_count(self._n_jobs, len(starts) if self._cache.nbytes > _BYTES_IN_CACHE else 1)
-        for_each(starts, partial(_copy_block, self._cache, slots, chosen, out), n_threads)
+        _copy_block(self._cache, self._slots[chosen], chosen, out)
 
     @cached_property
     def _spare_panels(self) -> np.ndarray:
@@ -181,18 +174,18 @@ def _mirror(
 
 
 @kernel
-def _copy_block(cache: np.ndarray, slots: np.ndarray, chosen: np.ndarray, out: np.ndarray, first: int) -> None:
-    """Some rows of the lower triangle, and their mirror image. Nearly every value read is in a line of its own."""
-    n_rows, last = len(chosen), min(first + _ROWS_TO_COPY, len(chosen))
-    for i in range(first, last):
-        row, target, ahead = cache[slots[i]], out[i], slots[min(i + 1, last - 1)]
+def _copy_block(cache: np.ndarray, slots: np.ndarray, chosen: np.ndarray, out: np.ndarray) -> None:
+    """Only the lower triangle is read from the cache, where nearly every value lies in a line of its own."""
+    n_rows = len(chosen)
+    for i, slot in enumerate(slots):
+        row, target, ahead = cache[slot], out[i], slots[min(i + 1, n_rows - 1)]
         for j in range(i + 1):
             prefetch(cache, (ahead, chosen[j]))
             target[j] = row[np.uint64(chosen[j])]
         target[n_rows:] = 0
-    for start in range(first, last, _LINE // 2):
-        for i in range(min(start + _LINE // 2, last)):
-            for j in range(max(start, i), min(start + _LINE // 2, last)):
+    for start in range(0, n_rows, _LINE // 2):
+        for i in range(min(start + _LINE // 2, n_rows)):
+            for j in range(max(start, i), min(start + _LINE // 2, n_rows)):
                 out[i, np.uint64(j)] = out[np.uint64(j), i]
 
 
