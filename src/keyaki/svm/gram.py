@@ -15,12 +15,12 @@ from keyaki._native.memory import aligned_zeros, prefetch, round_up
 from keyaki._native.vector import astype, load, store
 from keyaki.pairwise.blocks import for_each_block
 from keyaki.pairwise.rows import combine_rows
-from keyaki.pairwise.tile import HEIGHT, WIDTH, Points, new_tile
+from keyaki.pairwise.tile import HEIGHT, WIDTH, Points, new_tile, take_dense_points
 from keyaki.svm.kernels import LINEAR, Sources, Space, Supply, add_sums, fill_rows
 from keyaki.svm.smo import Block
 
 _CYCLES_PER_CACHED_VALUE = 0.5
-_CYCLES_PER_MOVE = 2.0  # of a value to another layout
+_CYCLES_PER_MOVE = 3.5  # of a value from a column of the cache to a row
 _LINE = 16  # values in a cache line
 _STREAMS = 4
 
@@ -121,14 +121,19 @@ class CachedGram(Gram):
             self._slots[absent], self._owners[taken] = taken, absent
         _copy_block(self._cache, self._slots[chosen], chosen, out)
 
+    @cached_property
+    def _spare_panels(self) -> np.ndarray:
+        return aligned_zeros(self._points.panels.shape, self._dtype)
+
     def _fetch(self, absent: np.ndarray, slots: np.ndarray) -> None:
         """Put rows in these slots. K is symmetric, so the rows that are cached already hold some of their values."""
         unknown, n_columns = np.flatnonzero(self._slots < 0), self._space.rows.dense.shape[1]
         saving = len(absent) * (len(self._rows) - len(unknown)) * self._space.cycles_per_value
-        if self._space.rows.n_sparse or saving < _CYCLES_PER_MOVE * len(self._rows) * (len(absent) + n_columns):
+        cost = _CYCLES_PER_MOVE * len(absent) * len(self._rows) + len(unknown) * n_columns
+        if self._space.rows.n_sparse or saving < cost:
             self._fill(self._rows[absent], self._points, slots, self._cache)
             return
-        self._fill(self._rows[absent], self._space.points(self._rows[unknown], self._dtype), slots, self._cache)
+        self._fill(self._rows[absent], take_dense_points(self._points, unknown, self._spare_panels), slots, self._cache)
         known = np.flatnonzero(self._slots >= 0)
 
         def complete(block: slice) -> None:
