@@ -186,8 +186,8 @@ def astype(_: Any, vector: Any, dtype: Any) -> Any:
 
 @intrinsic
 def view(_: Any, vector: Any, dtype: Any) -> Any:
-    """`vector.view(dtype)`, for a type of the same size."""
-    target = VectorType(dtype.dtype, vector.lanes)
+    """`vector.view(dtype)`."""
+    target = VectorType(dtype.dtype, vector.lanes * vector.dtype.bitwidth // dtype.dtype.bitwidth)
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.bitcast(args[0], context.get_value_type(target))
@@ -293,19 +293,6 @@ def repeat_last(_: Any, vector: Any) -> Any:
     return vector(vector), build
 
 
-@intrinsic
-def compress(_: Any, vector: Any, mask: Any) -> Any:
-    """`vector[mask]` in the first lanes, and anything in the rest."""
-    if vector.lanes * vector.dtype.bitwidth > 512:
-        raise TypeError("LLVM splits a compress of over 64 bytes with a misaligned store, which crashes.")
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        name = f"llvm.experimental.vector.compress.{vector.llvm_name}"
-        return call_llvm(builder, name, args[0].type, *args, args[0].type(ir.Undefined))
-
-    return vector(vector, mask), build
-
-
 @intrinsic(prefer_literal=True)
 def load_strided(_: Any, address: Any, stride: Any, lanes: Any, dtype: Any) -> Any:
     """The `lanes` numbers of type `dtype` that start at a memory address and lie `stride` bytes apart."""
@@ -342,14 +329,3 @@ def to_bits(_: Any, mask: Any) -> Any:
         return builder.zext(builder.bitcast(args[0], ir.IntType(mask.lanes)), ir.IntType(64))
 
     return types.int64(mask), build
-
-
-@intrinsic
-def from_bits(_: Any, bits: Any) -> Any:
-    """The opposite of `to_bits`, for 64 lanes."""
-    mask = VectorType(types.boolean, 64)
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.bitcast(args[0], context.get_value_type(mask))
-
-    return mask(types.int64), build

@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from keyaki._native.brief import run_briefly
-from keyaki._native.team import Member, run_team
+from keyaki._native.team import Member, run_briefly, run_team
 from keyaki._shards import link
 from keyaki.boosting.goss import GradientSampler
 from keyaki.boosting.gradients import VALIDATION, new_state
@@ -100,6 +99,11 @@ class Booster:
                     restore_order(trees, output, directions)
                 add_leaf_values(values, state.leaves[output], state.raw[output])
         return self._refresh()
+
+    def mean_splits(self, n_rounds: int) -> float:
+        """In a tree of the first rounds."""
+        counts = np.concatenate([trees.n_splits for trees in self._trees] or [np.zeros(1, np.int64)])
+        return float(counts[: n_rounds * self.job.objective.n_outputs].mean())
 
     def validation_scores(self) -> np.ndarray:
         """(n_outputs, n_validation_rows), in the objective's unit, offsets included."""
