@@ -1,6 +1,7 @@
 """The docs' examples run, and their links lead somewhere. A block marked `py` needs files or servers of its own."""
 
 import re
+import runpy
 import shutil
 from pathlib import Path
 
@@ -41,6 +42,12 @@ def test_python_examples_run(page, clone):
     exec("\n".join(blocks(page, "python")), names)
     assert "ky" in names
     assert CLAIMS.get(page.name, bool)(names)
+
+
+def test_the_reference_is_current():
+    maker = runpy.run_path(str(ROOT / "docs" / "reference.py"))
+    is_current = maker["PAGE"].read_text("utf-8") == maker["page"]()
+    assert is_current, "Write it again with: python3 run docs.reference"
 
 
 def test_the_quick_starts_commands_run(clone, keyaki):
