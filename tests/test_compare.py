@@ -144,7 +144,8 @@ def test_inner_choices_honour_groups_and_time(name, kind, role, monkeypatch):
     frame["echo"] = frame.key + 0.5
 
     def spy(self, X, y, sample_weight=None, *, splits=None):
-        seen.extend((X.column(-1).values[train], X.column(-1).values[test]) for train, test in splits or ())
+        echo = X.column(X.names.index("echo")).values
+        seen.extend((echo[train], echo[test]) for train, test in splits or ())
         return fit(self, X, y, sample_weight, splits=splits)
 
     monkeypatch.setattr(kind, "fit", spy)

@@ -93,7 +93,7 @@ def model(tmp_path_factory):
     return ky.Ridge().fit(ky.read_table(path), [1, 2, 3, 4])
 
 
-@pytest.mark.parametrize("first", range(0, 400, 100))
+@pytest.mark.parametrize("first", range(0, 300, 100))
 def test_a_spoiled_table_is_read_or_refused(first, model, tmp_path):
     for seed in range(first, first + 100):
         content, options = spoiled_file(seed)

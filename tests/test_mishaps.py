@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 import threading
-import tracemalloc
 import weakref
 from pathlib import Path
 
@@ -80,14 +79,8 @@ def test_a_thousand_fits_leave_no_memory_and_no_threads():
         gc.collect()
         assert [each() for each in watched] == [None, None]
 
-    fit_each(2)
-    tracemalloc.start()
-    try:
-        fit_each(2)
-        before = tracemalloc.get_traced_memory()[0]
-        fit_each(1000 // len(NAMES))
-        growth = tracemalloc.get_traced_memory()[0] - before
-    finally:
-        tracemalloc.stop()
-    assert growth < 200_000
+    fit_each(4)
+    before = sys.getallocatedblocks()  # kernels cannot allocate, so all memory belongs to an object
+    fit_each(1000 // len(NAMES))
+    assert sys.getallocatedblocks() - before < 1000
     assert threading.active_count() == n_threads

@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -95,7 +95,8 @@ def _drivers(comparison: Comparison) -> Section:
     is_known = np.isin(sample.target.values[split.test], sample.target.values[split.train]) | (sample.classes is None)
     unseen = sample.take(split.test[is_known]).thin(n_rows, study.context.seed)
     X, weight = unseen.as_given(), unseen.target.weight
-    keys = sample.table.names or range(len(sample.names))  # a fold's model has the columns in an order of its own
+    # By name where they have names, as a fold's model has the columns in an order of its own.
+    keys: Sequence[str | int] = sample.table.names or range(len(sample.names))
     importances = permutation_importance(
         model, X, unseen.y, sample_weight=weight, columns=[keys[place] for place in columns], n_repeats=_N_REPEATS
     )
