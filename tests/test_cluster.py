@@ -76,6 +76,17 @@ def test_a_class_and_a_level_that_only_one_partition_holds(client):
     assert_array_equal(model.classes_, expected.classes_)
 
 
+def test_huge_integers_and_nanoseconds_are_measured_from_the_same_origin(client):
+    rng = np.random.default_rng(0)
+    steps = np.sort(rng.integers(10**12, size=9000))
+    times = (1_700_000_000 * 10**9 + steps * 1000 + (np.arange(9000) == 4321)).view("M8[ns]")
+    X, y = pd.DataFrame({"id": np.append(0, 2**62 + steps[1:]), "at": times}), pd.Series(np.sin(steps / 1e11))
+    model = ky.GradientBoostingRegressor(3, early_stopping=False)
+    parted, whole = clone(model).fit(spread(X, [0, 10, 5000]), spread(y, [70])), model.fit(X, y)
+    assert all(kind.origin for kind in whole._encoder.schema.types.values())
+    assert_same_model(parted, whole)
+
+
 def test_a_long_array_is_binned_from_the_same_sample(client):
     rng = np.random.default_rng(0)
     X = np.column_stack([rng.normal(size=(150_000, 2)), rng.random(150_000) < 1e-4]).astype(np.float32)

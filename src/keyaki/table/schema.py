@@ -27,7 +27,7 @@ from keyaki.table.columns import (
 )
 from keyaki.table.features import DenseFeatures, Features, as_floats
 from keyaki.table.frames import Table
-from keyaki.table.pooling import pool_columns
+from keyaki.table.pooling import pool_columns, sample_of_distinct
 
 Level = str | int | float
 
@@ -222,7 +222,7 @@ def _origin(values: np.ndarray) -> int:
         return 0
     if max(int(values.max()), -int(values.min())) <= EXACT_INTEGERS:
         return 0
-    return int(np.quantile(values, 0.5, method="lower")) or 1
+    return int(np.quantile(sample_of_distinct(values.ravel()), 0.5, method="lower")) or 1
 
 
 def _learn_type(column: Column, marked: bool, name: str) -> ColumnType:
