@@ -41,7 +41,7 @@ def measure(fit, data, n_workers):
 
     def counting(client, shards, turn, answer):
         replies = resume(client, shards, turn, answer)
-        traffic.append(len(answer) + len(replies[0]))
+        traffic.append(sum(map(len, [*answer, *replies[0]])))
         return replies
 
     settings = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None, "memory_limit": 0}

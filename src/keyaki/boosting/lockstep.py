@@ -127,6 +127,7 @@ class Lockstep:
             Hand(first, n_hands, new_words(bins), new_partition_scratch(bins), aligned_zeros(lanes, np.float64))
             for first in range(n_hands)
         ]
+        self._filled = [np.empty((0, *self._cells.shape), self._cells.dtype) for _ in self._hands]
         self._latest: Round | None = None
         self._each_hand(_measure, self._task, state, 0)  # lists the rows, in case the first round is remembered
 
@@ -181,11 +182,14 @@ class Lockstep:
             self._each_hand(_add_values, self._partition, values, self._state.raw[output])
 
     def _divide_and_fill(self, choices: np.ndarray, parts: list[tuple[int, int, int]]) -> np.ndarray:
-        """This shard's histograms. Parts that are to be filled come first."""
+        """This shard's histograms, good until the next call. Parts that are to be filled come first."""
         plan = np.array(parts, np.int64).reshape(-1, 3)
+        n_filled = np.count_nonzero(plan[:, 2] != _NO_PART)
+        if n_filled > len(self._filled[0]):  # kept, since fresh memory costs more than filling a small leaf
+            self._filled = [np.empty((n_filled, *self._cells.shape), self._cells.dtype) for _ in self._hands]
 
         def work(hand: Hand) -> np.ndarray:
-            out = np.empty((np.count_nonzero(plan[:, 2] != _NO_PART), *self._cells.shape), self._cells.dtype)
+            out = self._filled[hand.first_chunk][:n_filled]
             _divide_and_fill(self._task.bins, choices, plan, self._units, self._partition, hand, out)
             return out
 
@@ -215,7 +219,7 @@ class Lockstep:
             leaf_of_part[right_part] = new_leaf
             if smaller is not None and new_leaf + 1 < task.limits.max_leaves:
                 pair = (leaf, new_leaf) if n_rows[leaf] <= n_rows[new_leaf] else (new_leaf, leaf)
-                for side, histogram in zip(pair, (smaller, parent - smaller), strict=True):
+                for side, histogram in zip(pair, (smaller, np.subtract(parent, smaller, out=parent)), strict=True):
                     histogram_of[side] = histogram
                     n_waiting = _search(task, histogram, side, new_leaf, n_waiting, rules, seed, own)
         return leaf_of_part

@@ -18,6 +18,7 @@ from keyaki._parameters import check_parameters, draw_seed
 from keyaki._progress import watcher
 from keyaki._shards import cannot_use
 from keyaki.cluster.dealing import Spread
+from keyaki.cluster.parcels import Parcel, unwrap, wrap
 from keyaki.cluster.shard import Message, Plan, Shard
 
 _ROW_ARGUMENTS = (("X", "y", "sample_weight"), ("X_val", "y_val", "sample_weight_val"))
@@ -134,9 +135,9 @@ class _WorkerLost(Exception):
 
 def _converse(client: Client, shards: Sequence[Any], steps: list[Any]) -> Any:
     """Answer the shards until the fit ends. `steps` gets the results of the steps that they finish."""
-    turn, answer, report = 0, b"", watcher.get()
+    turn, answer, report = 0, wrap(None), watcher.get()
     while True:
-        messages = [pickle.loads(reply) for reply in _resume(client, shards, turn, answer)]
+        messages = [unwrap(reply) for reply in _resume(client, shards, turn, answer)]
         for rank, message in enumerate(messages):
             if isinstance(message.value, Exception):
                 message.value.add_note(f"Rows are counted within shard {rank + 1} of {len(shards)}.")
@@ -147,12 +148,12 @@ def _converse(client: Client, shards: Sequence[Any], steps: list[Any]) -> Any:
         steps += first.steps
         if first.progress:
             report(*first.progress)
-        answer = pickle.dumps(functools.reduce(first.combine, [message.value for message in messages]), 5)
+        answer = wrap(functools.reduce(first.combine, [message.value for message in messages]))
         shards, turn = shards[:1] if first.is_last else shards, turn + 1
 
 
-def _resume(client: Client, shards: Sequence[Any], turn: int, answer: bytes) -> list[bytes]:
-    async def call_all() -> list[bytes]:
+def _resume(client: Client, shards: Sequence[Any], turn: int, answer: Parcel) -> list[Parcel]:
+    async def call_all() -> list[Parcel]:
         calls = asyncio.gather(*(shard.resume(turn, answer) for shard in shards))
         calls.add_done_callback(lambda done: done.exception())  # or else asyncio reports one that comes too late
         while not (await asyncio.wait([calls], timeout=_SECONDS_BETWEEN_CHECKS))[0]:

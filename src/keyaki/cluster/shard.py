@@ -16,6 +16,7 @@ from distributed import get_worker
 from keyaki._progress import watcher
 from keyaki._shards import link
 from keyaki.cluster.dealing import concatenate
+from keyaki.cluster.parcels import Parcel, unwrap, wrap
 
 
 class Message(NamedTuple):
@@ -42,14 +43,14 @@ class _Stopped(BaseException):
 class _Link:
     def __init__(self, plan: Plan) -> None:
         self.rank, self.n_shards = plan.rank, plan.n_shards
-        self.turns: queue.SimpleQueue[tuple[bytes, Future[bytes]] | None] = queue.SimpleQueue()
+        self.turns: queue.SimpleQueue[tuple[Parcel, Future[Parcel]] | None] = queue.SimpleQueue()
         self._remembered, self._finished = deque(pickle.loads(plan.steps)), list[Any]()
         self._progress: tuple[Any, ...] = ()
 
     def exchange(self, value: Any, combine: Callable[[Any, Any], Any], is_last: bool = False) -> Any:
         self._send(Message(value, combine, is_last, tuple(self._finished), self._progress))
         self._finished.clear()
-        return pickle.loads(self._wait())
+        return unwrap(self._wait())
 
     def remember(self, step: Callable[[], Any]) -> Any:
         if self._remembered:
@@ -59,9 +60,9 @@ class _Link:
         return result
 
     def _send(self, message: Message) -> None:
-        self._reply.set_result(pickle.dumps(message, 5))
+        self._reply.set_result(wrap(message))
 
-    def _wait(self) -> bytes:
+    def _wait(self) -> Parcel:
         if (turn := self.turns.get()) is None:
             raise _Stopped
         answer, self._reply = turn
@@ -91,11 +92,11 @@ class Shard:
         arguments = estimator, dict(pieces), settings
         threading.Thread(target=own.run, args=arguments, name="keyaki-shard", daemon=True).start()
 
-    async def resume(self, turn: int, answer: bytes) -> bytes:
+    async def resume(self, turn: int, answer: Parcel) -> Parcel:
         """Give the fit the answer to its last message, and wait for its next."""
         if turn != self._n_turns:
             raise ConnectionError("This shard has lost its place.")
         self._n_turns += 1
-        reply: Future[bytes] = Future()
+        reply: Future[Parcel] = Future()
         self._turns.put((answer, reply))
         return await asyncio.wrap_future(reply)
