@@ -69,7 +69,7 @@ class DirectionFinder:
     def find(self, gradient: np.ndarray, accuracy: float) -> Direction:
         """Solve H d = -gradient until the error is at most `accuracy`, or more steps are not worth their cost."""
         design, loss = self._design, self._loss
-        curved = np.flatnonzero(loss.curvature[0]) if loss.has_flat_rows else None
+        curved = (loss.curvature[0] > 0).nonzero()[0] if loss.has_flat_rows else None
         n_curved = design.n_all_rows if curved is None else len(curved)
         budget = self._credit + (2 if self._n_outputs == 1 else 6) * self._product_cycles
         if self._cycles(n_curved, coupled=True) <= budget:
@@ -118,7 +118,7 @@ class DirectionFinder:
             return matrix
 
         def invert(matrix: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-            matrix.flat[:: len(matrix) + 1] += np.tile(self._l2, len(matrix) // len(self._l2))
+            matrix.flat[:: len(matrix) + 1] += np.concatenate([self._l2] * (len(matrix) // len(self._l2)))
             return regular_cholesky(matrix).solve
 
         if n_drawn is not None and not self._design.is_dense:

@@ -111,8 +111,8 @@ def _normalise(rows: Rows, mark: float, out: Rows) -> None:
         for entry in entries:
             size += rows.values[entry] * rows.values[entry]
         length = np.sqrt(size) if size else np.inf
-        for column, value in enumerate(rows.dense[row]):
-            out.dense[row, column] = value / length
+        for column in range(rows.dense.shape[1]):
+            out.dense[row, column] = rows.dense[row, column] / length
         for entry in entries:
             out.values[entry] = rows.values[entry] / length
         out.dense[row, -1] = 0.0 if size else mark
