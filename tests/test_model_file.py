@@ -2,6 +2,8 @@ import hashlib
 import json
 import os
 import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -102,3 +104,11 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(path, monkeypatch):
         model.save(path)
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]
+
+
+def test_loading_a_booster_imports_no_other_method(tmp_path):
+    ky.GradientBoostingRegressor(2).fit([[0], [1]], [0, 1]).save(path := tmp_path / "model.keyaki")
+    code = "import sys, keyaki; keyaki.load(sys.argv[1]); print(*sys.modules)"
+    imported = subprocess.run([sys.executable, "-c", code, path], capture_output=True, text=True, check=True).stdout
+    assert "keyaki.boosting" in imported.split()
+    assert not {"keyaki.linear", "keyaki.svm", "keyaki.files", "matplotlib"} & set(imported.split())

@@ -159,9 +159,9 @@ def _recipe(estimator: Any) -> Parts:
 def _revived(parameter: Any) -> Any:
     if not (isinstance(parameter, dict) and parameter.keys() == {"estimator", "parameters"}):
         return parameter
-    from keyaki.catalog import ESTIMATORS  # which imports every estimator, and so this module
+    from keyaki.loading import find_estimator  # which imports this module
 
-    return ESTIMATORS[parameter["estimator"]](
+    return find_estimator(parameter["estimator"])(
         **{name: _revived(value) for name, value in parameter["parameters"].items()}
     )
 

@@ -1,7 +1,6 @@
-"""Every estimator by name: for the command line, and for opening model files."""
+"""Every estimator by name, for the command line and for `compare`."""
 
-import os
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from keyaki.base import Estimator
 from keyaki.boosting.estimators import GradientBoostingClassifier, GradientBoostingRanker, GradientBoostingRegressor
@@ -19,7 +18,6 @@ from keyaki.linear.regressors import ElasticNet, ElasticNetCV, Lasso, LassoCV, L
 from keyaki.neighbors.estimators import KNeighborsClassifier, KNeighborsRegressor
 from keyaki.quinlan.estimators import C45Classifier, ID3Classifier
 from keyaki.selection.constant import ConstantClassifier, ConstantRegressor
-from keyaki.store.container import ModelFileError, damaged, read_parts
 from keyaki.svm.estimators import SVC, SVR
 from keyaki.svm.linear_estimators import LinearSVC, LinearSVR
 
@@ -55,14 +53,3 @@ METHODS = {
 
 ESTIMATORS = {kind.__name__: kind for method in METHODS.values() for kind in method if kind}
 ESTIMATORS[GradientBoostingRanker.__name__] = GradientBoostingRanker
-
-
-def load(path: str | os.PathLike[str]) -> Any:
-    """Open a model written by `save` or `keyaki fit`. Raises `ModelFileError` if the file is not a sound one."""
-    parts = read_parts(path)
-    try:
-        if (name := parts["estimator"]) in ESTIMATORS:
-            return ESTIMATORS[name]._from_parts(parts)
-    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError):
-        raise damaged(path) from None
-    raise ModelFileError(f"{path} holds a {name!r}, which this keyaki does not have. Upgrade keyaki.")

@@ -6,11 +6,11 @@ from typing import Annotated
 import typer
 
 from keyaki._messages import count_of
-from keyaki.catalog import load
 from keyaki.cli import roles
 from keyaki.cli.reading import reads_table
 from keyaki.cli.terminal import say, say_json, say_scores, say_wrapped
 from keyaki.files.options import Options
+from keyaki.loading import load
 
 
 @reads_table

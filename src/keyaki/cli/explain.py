@@ -11,7 +11,6 @@ from scipy import sparse
 from keyaki import plots
 from keyaki._atomic import replacing
 from keyaki._messages import count_of, decimals_for, figure
-from keyaki.catalog import load
 from keyaki.cli import roles
 from keyaki.cli.paths import check_output
 from keyaki.cli.reading import reads_table
@@ -20,6 +19,7 @@ from keyaki.explain.importance import Importances, permutation_importance
 from keyaki.explain.reasons import Reasons, reasons_for
 from keyaki.explain.shap_values import can_explain
 from keyaki.files.options import Options, display_name
+from keyaki.loading import load
 
 _MOST_ROWS = 2000
 _PICTURES = ".png", ".svg", ".pdf"

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from keyaki.catalog import load
 from keyaki.cli.paths import check_output
 from keyaki.cli.terminal import say
+from keyaki.loading import load
 
 
 def export(

@@ -13,13 +13,13 @@ import numpy as np
 import typer
 
 from keyaki._messages import listing
-from keyaki.catalog import load
 from keyaki.cli import roles
 from keyaki.cli.cluster import predict_folder
 from keyaki.cli.paths import check_output
 from keyaki.cli.reading import reads_table, say_remarks
 from keyaki.cli.terminal import say
 from keyaki.files.options import STANDARD_STREAM, Options, display_name
+from keyaki.loading import load
 
 if TYPE_CHECKING:
     import polars as pl
