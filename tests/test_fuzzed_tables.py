@@ -132,3 +132,9 @@ def test_a_long_name_over_many_columns_is_cut(form, tmp_path):
 def test_json_numbers_of_any_length_are_read(tmp_path):
     (tmp_path / "table").write_text(f'{{"id": {"9" * 5000}, "x": 1e999, "s": "\\ud800"}}\n{{"id": 1, "x": 0.5}}')
     assert ky.read_table(tmp_path / "table").select("id", "x").rows() == [("9" * 5000, float("inf")), ("1", 0.5)]
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_infinity_is_no_total(tmp_path):
+    (tmp_path / "table").write_text("city,x\na,1\nb,inf\nc,2\n,inf\n")
+    assert len(ky.read_table(tmp_path / "table")) == 4

@@ -131,6 +131,6 @@ def _figures(rows: list[Row], layout: Layout) -> list[tuple[float, np.ndarray]]:
     for j in [j for j, kind in layout.kinds.items() if kind is Kind.NUMBER][:20]:
         text = pl.Series(["".join(row.cells[j : j + 1]) for row in rows])
         values = max((read_numbers(text, mark).cast(pl.Float64) for mark in ".,"), key=pl.Series.count)
-        if values[-1] is not None and values.count() > 1:
+        if values[-1] is not None and values.count() > 1 and values.is_finite().all():
             figures.append((values[-1], values[:-1].drop_nulls().to_numpy()))
     return figures
