@@ -159,3 +159,16 @@ def test_bad_input_gets_one_plain_message(keyaki, command, message):
     outcome = keyaki(*command.split())
     assert outcome.code == 1
     assert message in outcome.err
+
+
+def test_after_warmup_a_comparison_starts_no_helpers(keyaki, tmp_path, monkeypatch):
+    started = []
+    monkeypatch.setattr("keyaki.selection.warming.cache_folder", lambda: tmp_path)
+    monkeypatch.setattr("keyaki.selection.warming.thread_count", lambda _, n_families: n_families)
+    monkeypatch.setattr("keyaki.selection.warming._share_out", lambda families, *_: started.append(families))
+    for slow in "boosting", "trees", "linear", "neighbors_and_kernels":
+        monkeypatch.setattr(f"keyaki.precompile._warm_{slow}", lambda X: None)
+    assert keyaki("warmup").code == 0
+    assert len(started) == 2  # one for each task
+    assert keyaki("compare", PENGUINS, "--target", "sex", "--models", "linear,tree").code == 0
+    assert len(started) == 2
