@@ -218,3 +218,10 @@ def test_batches_with_other_categories_are_matched_anew_and_leave_no_trace():
         for _ in range(2):
             np.testing.assert_array_equal(schema.encode(as_table(batch), "").columns[0], expected)
     assert b"private" not in pickle.dumps(schema)
+
+
+@pytest.mark.parametrize("name", ["^x$", "*"])
+def test_a_polars_column_may_be_named_like_a_pattern(name):
+    for values, expected in (["b", None, "a"], [1, np.nan, 0]), ([4, None, 2], [4, np.nan, 2]):
+        _, features = learn_schema(as_table(pl.DataFrame([pl.Series(name, values)])))
+        np.testing.assert_array_equal(features.columns[0], expected)

@@ -9,7 +9,7 @@ import sklearnex.ensemble
 import ydf
 
 import keyaki as ky
-from benchmarks.datasets import synthetic
+from benchmarks.datasets import as_matrix, real, real_tables, synthetic
 from benchmarks.harness import figure, print_table, race
 
 
@@ -44,7 +44,12 @@ def fit_ydf(data, n_estimators, n_jobs):
     return predict
 
 
-def forest_case(family, n_trees, size, threads):
+def plain_table(folder, entry):
+    data = real(folder, entry)
+    return data._replace(X=as_matrix(data.X), X_test=as_matrix(data.X_test))
+
+
+def forest_case(family, n_trees, make, threads):
     settings = {"n_estimators": n_trees, "n_jobs": threads}
     modules = {"keyaki": ky, "oneDAL": sklearnex.ensemble, "scikit-learn": sklearn.ensemble}
     contenders = {
@@ -52,7 +57,7 @@ def forest_case(family, n_trees, size, threads):
     }
     if family == "RandomForest":  # YDF has no extra trees
         contenders["YDF"] = partial(fit_ydf, **settings)
-    return synthetic(*size), contenders
+    return make(), contenders
 
 
 def single_case(family, module, size):
@@ -71,6 +76,7 @@ FORESTS = {
     "10,000 × 500, 7 classes, 20 trees": (20, (10_000, 500, 7, 20_000)),
     "1,000,000 × 16, binary, 4 trees": (4, (1_000_000, 16, 2, 200_000)),
 }
+REAL = "segment", "spambase", "mammography", "letter", "california_housing"
 TABLES = {
     "2,000 × 20, binary": (2_000, 20, 2, 50_000),
     "100,000 × 28, binary": (100_000, 28, 2, 100_000),
@@ -93,8 +99,12 @@ def sizes():
 
 
 def run(options):
+    tables = {name: (n_trees, partial(synthetic, *size)) for name, (n_trees, size) in FORESTS.items()}
+    for entry in real_tables(options.data):
+        if entry["name"] in REAL:
+            tables[f"{entry['name']}, 50 trees"] = 50, partial(plain_table, options.data, entry)
     for title, family in ("Random forest", "RandomForest"), ("Extra trees", "ExtraTrees"):
-        cases = {f"{name}": partial(forest_case, family, *case, options.threads) for name, case in FORESTS.items()}
+        cases = {name: partial(forest_case, family, *case, options.threads) for name, case in tables.items()}
         race(title, cases, options)
     race(
         "One full tree",

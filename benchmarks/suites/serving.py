@@ -32,6 +32,16 @@ before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 model.fit(X, y)
 print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024 / 1e6)
 """
+DEFAULT = """
+import resource, time, numpy as np, keyaki as ky
+rng = np.random.default_rng(0)
+X = rng.standard_normal(({n_rows}, 8), dtype=np.float32)
+y = X[:, 0] + np.sin(2 * X[:, 1]) + X[:, 2] * X[:, 3] > rng.standard_normal(len(X), dtype=np.float32)
+ky.GradientBoostingClassifier().fit(X[:1000], y[:1000])
+before, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
+ky.GradientBoostingClassifier().fit(X, y)
+print(time.perf_counter() - start, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024 / 1e6)
+"""
 
 
 def one_row(folder):
@@ -71,9 +81,15 @@ def memory(folder):
         yield f"Extra memory for 10,000,000 × 28 float32, {name}, MB", used, "the input", 1120
 
 
+def growth(folder):
+    small, large = (python(DEFAULT.format(n_rows=n_rows), folder).split() for n_rows in (10**6, 10**7))
+    for what, ours, fewer in zip(("time, s", "extra memory, MB"), large, small, strict=True):
+        yield f"The default on 10,000,000 × 8: {what}", float(ours), "on 1,000,000 rows", float(fewer)
+
+
 def run(options):
     with tempfile.TemporaryDirectory() as folder:
-        chosen = [measure for measure in (one_row, start_up, memory) if options.cases.search(measure.__name__)]
+        chosen = [measure for measure in (one_row, start_up, memory, growth) if options.cases.search(measure.__name__)]
         rows = [row for measure in chosen for row in measure(Path(folder))]
     cells = [
         [what, figure(ours), against, figure(theirs), f"{ours / theirs:.2f}"] for what, ours, against, theirs in rows

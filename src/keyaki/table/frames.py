@@ -133,7 +133,7 @@ def _listed(index: Any) -> list[Any]:
 
 
 def _narwhals_column(series: Any) -> Column:
-    dtype = series.dtype
+    series, dtype = series.alias("values"), series.dtype  # polars takes a name such as ^x$ for a pattern
     if dtype.is_float() or dtype in (nw.Date, nw.Duration):
         return from_array(series.to_numpy())
     if dtype.is_integer() or dtype == nw.Boolean:
