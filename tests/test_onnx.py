@@ -241,3 +241,17 @@ def test_the_command(path):
     assert CliRunner().invoke(app, ["export", saved, "--output", str(path)]).exit_code == 0
     assert_allclose(run(path, new_rows())["prediction"], model.predict(new_rows()))
     assert "End it in .onnx" in str(CliRunner().invoke(app, ["export", saved, "--output", f"{path}.csv"]).exception)
+
+
+def test_no_root_has_two_children_of_one_number(tmp_path):
+    """Up to 1.23, onnxruntime takes such a tree for a lone leaf."""
+    X = np.arange(8.0)[:, None]
+    model = ky.GradientBoostingRegressor(3, max_leaf_nodes=3, min_samples_leaf=1, early_stopping=False)
+    for y in X[:, 0] ** 4, (7 - X[:, 0]) ** 4, np.zeros(8):
+        model.fit(X, y).to_onnx(path := tmp_path / "model.onnx")
+        nodes = list(onnx.load(path).graph.node)
+        nodes += [inner for node in nodes for each in node.attribute for inner in each.g.node]
+        (trees,) = [{each.name: each.ints for each in node.attribute} for node in nodes if "Tree" in node.op_type]
+        assert all(
+            trees["nodes_truenodeids"][root] != trees["nodes_falsenodeids"][root] for root in trees["tree_roots"]
+        )

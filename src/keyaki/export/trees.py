@@ -71,14 +71,15 @@ def _walk(
     splits, starts, n_splits = trees.splits, trees.tree_starts[:-1], np.diff(trees.tree_starts)
     tree = np.repeat(np.arange(len(starts)), n_splits)
     # A tree with no split gets one, after all the others, with its leaf on one side and a copy on the other.
-    # Were both the same leaf, older releases of onnxruntime would give another tree's value.
     bare = np.flatnonzero(n_splits == 0)
     roots, blanks = starts.copy(), np.zeros(len(bare), np.int64)
     roots[bare] = len(splits) + np.arange(len(bare))
-    branches = {}
-    lone, copies = starts[bare] + bare, len(targets) + np.arange(len(bare))
+    # Up to 1.23, onnxruntime takes a root whose children have one number for a leaf, even if one is a split.
+    # A root's only split child is the next split, so two unused leaves in front keep the numbers apart.
+    branches, targets, weights = {}, np.append([0, 0], targets), np.append([0, 0], weights)
+    lone, copies = starts[bare] + bare + 2, len(targets) + np.arange(len(bare))
     for side, child, leaves in ("true", splits["left"], lone), ("false", splits["right"], copies):
-        numbers = starts[tree] + np.where(child < 0, tree + ~child, child)
+        numbers = starts[tree] + np.where(child < 0, tree + ~child + 2, child)
         branches[f"nodes_{side}nodeids"] = np.append(numbers, leaves).tolist()
         branches[f"nodes_{side}leafs"] = np.append(child < 0, blanks + 1).tolist()
     return matrix.apply(
