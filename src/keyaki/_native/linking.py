@@ -4,6 +4,7 @@ Left alone, Numba optimises each function together with everything below it and 
 so the innermost loop is compiled again at every level above it. Here only a kernel becomes machine code.
 """
 
+import gc
 from types import SimpleNamespace
 from typing import Any
 
@@ -75,3 +76,12 @@ class PartCompiler(Compiler):
 
 class KernelCompiler(PartCompiler):
     library_type = _Whole
+
+    def compile_extra(self, function: Any) -> Any:
+        was_collecting = gc.isenabled()
+        gc.disable()  # Numba makes millions of objects, and looking through them takes a tenth of its time
+        try:
+            return super().compile_extra(function)
+        finally:
+            if was_collecting:
+                gc.enable()

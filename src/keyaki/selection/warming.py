@@ -1,7 +1,6 @@
 """Compiling several methods at once. One process compiles on one core only, so helpers fill the disk cache."""
 
 import contextlib
-import gc
 import io
 import os
 from dataclasses import replace
@@ -51,7 +50,6 @@ def _share_out(families: list[list[str]], sample: Sample, context: Context, n_he
 
 
 def _rehearse(names: list[str], sample: Sample, context: Context) -> None:
-    gc.disable()  # collecting takes a fifteenth of Numba's time, and this process will not live long
     with contextlib.redirect_stderr(io.StringIO()):
         for name in names:
             ask(STANDARD[name].fit(sample, context).model, sample)
