@@ -15,7 +15,7 @@ from keyaki.trees.partition import ACTIVE, Partition, leaf_slice
 from keyaki.trees.units import ROOM, Sums, bulk, is_crowded, row_units, unpack
 
 _WORDS_PER_COLUMN = 264  # with 256, every column's commonest bin would compete for the same cache set
-_ROWS_AHEAD = 32
+_ROWS_AHEAD = 16
 
 
 def new_words(bins: Bins) -> np.ndarray:
@@ -36,6 +36,28 @@ def _add_word(word: int, places: int, first_lane: int, n_lanes: int, words: np.n
         words[np.uint64((first_lane + lane) * _WORDS_PER_COLUMN + (places >> 8 * lane & 255))] += word
 
 
+@inlined
+def _add_rows(n_fours: int, job: tuple[Any, ...]) -> tuple[int, int]:
+    """This loop is most of a fit. With `n_fours` a constant, it is unrolled and keeps all it needs in registers."""
+    group, first, n_others, units, rows, room, words = job
+    for i in range(len(rows)):
+        ahead = rows[np.uint64(min(i + _ROWS_AHEAD, len(rows) - 1))]
+        prefetch(group, (ahead, first))
+        prefetch(units, ahead)
+        row = rows[i]
+        word = units[row]
+        room -= bulk(word)
+        if room < 0:
+            return i, 0
+        for lane in range(0, 4 * n_fours, 4):
+            _add_word(word, total(view(load(group, (row, first + lane), 4), np.uint32)), lane, 4, words)
+        for other in range(3):
+            if other < n_others:
+                lane = 4 * n_fours + other
+                _add_word(word, group[row, np.uint64(first + lane)], lane, 1, words)
+    return len(rows), room
+
+
 @inner
 def add_packed_rows(
     group: np.ndarray,
@@ -48,28 +70,19 @@ def add_packed_rows(
 ) -> tuple[int, int]:
     """Add rows to `words` while there is room. Returns how many were added and the room left.
 
-    This loop is most of a fit. group: (n_rows, width) bins, read from column `first`. units: (n_rows,).
+    group: (n_rows, width) places, read from column `first`. units: (n_rows,).
     """
     for i in range(min(_ROWS_AHEAD, len(rows))):
         prefetch(group, (rows[i], 0))
         prefetch(units, rows[i])
-    for i in range(len(rows)):
-        ahead = rows[np.uint64(min(i + _ROWS_AHEAD, len(rows) - 1))]
-        prefetch(group, (ahead, 0))
-        prefetch(units, ahead)
-        row = rows[i]
-        word = units[row]
-        room -= bulk(word)
-        if room < 0:
-            return i, 0
-        for lane in range(0, n_columns - 3, 4):
-            _add_word(word, total(view(load(group, (row, first + lane), 4), np.uint32)), lane, 4, words)
-        if n_columns & 2:
-            lane = n_columns & -4
-            _add_word(word, total(view(load(group, (row, first + lane), 2), np.uint16)), lane, 2, words)
-        if n_columns & 1:
-            _add_word(word, group[row, np.uint64(first + n_columns - 1)], n_columns - 1, 1, words)
-    return len(rows), room
+    n, job = n_columns // 4, (group, first, n_columns % 4, units, rows, room, words)
+    if n < 2:
+        return _add_rows(1, job) if n == 1 else _add_rows(0, job)
+    if n < 4:
+        return _add_rows(3, job) if n == 3 else _add_rows(2, job)
+    if n < 6:
+        return _add_rows(5, job) if n == 5 else _add_rows(4, job)
+    return _add_rows(8, job) if n == 8 else _add_rows(7, job) if n == 7 else _add_rows(6, job)
 
 
 @inner

@@ -59,9 +59,10 @@ def divide_rows(rows: np.ndarray, column: np.ndarray, scratch: PartitionScratch)
     sides, right_rows, _ = scratch
     n_left, n_right = 0, 0
     for i in range(0, len(rows) - _LANES + 1, _LANES):
-        some, goes_right = load(rows, i, _LANES), 0
+        goes_right = 0
         for lane in range(_LANES):
             goes_right = 2 * goes_right + sides[column[rows[np.uint64(i + _LANES - 1 - lane)]]]
+        some = load(rows, i, _LANES)  # only now, or LLVM would pick the rows out of it, which is slower
         n_left += store_chosen(rows, n_left, some, ~goes_right)  # overwrites only rows that were already read
         n_right += store_chosen(right_rows, n_right, some, goes_right)
     for i in range(n_left + n_right, len(rows)):
