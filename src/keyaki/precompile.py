@@ -43,7 +43,8 @@ def _warm_boosting(X: np.ndarray) -> None:
 
 
 def _warm_trees(X: np.ndarray) -> None:
-    RandomForestClassifier(2).fit(X, X[:, 0] > 0).apply(X)
+    for table in X, X.astype(np.float32):
+        RandomForestClassifier(2).fit(table, X[:, 0] > 0).apply(table)
     tree = C45Classifier().fit(X, X[:, 0] > 0)
     tree.predict(X)
     tree.explain(X)
