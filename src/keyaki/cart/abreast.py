@@ -14,7 +14,17 @@ from keyaki._native.scalar import widen
 from keyaki._native.vector import astype, full, lane_numbers, load, minimum, smallest, store, where
 from keyaki.cart.criteria import score_cuts
 from keyaki.cart.cuts import NO_CUT, Cuts, sum_pairs
-from keyaki.cart.node import ABSOLUTE, LANES, MOST_ROWS_TO_PAIR, ONE_CUT, Node, Planes, Rules, first_lanes
+from keyaki.cart.node import (
+    ABSOLUTE,
+    LANES,
+    MOST_ROWS_TO_PAIR,
+    ONE_CUT,
+    Node,
+    Planes,
+    Rules,
+    first_lanes,
+    has_class_planes,
+)
 
 _MOST_ROWS_FOR_ONE_CUT = 1024
 
@@ -35,7 +45,9 @@ def new_abreast() -> Abreast:
 @inlined
 def goes_abreast(node: Node, rules: Rules) -> bool:
     most_rows = min(8 + 2 * rules.n_candidates, MOST_ROWS_TO_PAIR)
-    is_small = node.n_rows <= (_MOST_ROWS_FOR_ONE_CUT if rules.most_cuts == ONE_CUT else most_rows)
+    if rules.most_cuts == ONE_CUT:  # `sum_one_cut` is quicker on many rows, unless there are features to fill the lanes
+        most_rows = _MOST_ROWS_FOR_ONE_CUT if has_class_planes(rules) else 24 * min(rules.n_candidates, LANES)
+    is_small = node.n_rows <= most_rows
     return is_small and node.n_rows > 2 and rules.criterion != ABSOLUTE  # the first feature settles two rows
 
 

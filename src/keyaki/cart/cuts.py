@@ -11,8 +11,8 @@ import numpy as np
 from keyaki._native.compile import inlined, inner
 from keyaki._native.memory import aligned_zeros, round_up
 from keyaki._native.scalar import count_bits
-from keyaki._native.vector import Vector, full, lane_numbers, load, repeat_last, running_total, store, where
-from keyaki.cart.node import LANES, MOST_ROWS_TO_PAIR, Node, Planes, Rules, has_class_planes
+from keyaki._native.vector import Vector, full, lane_numbers, load, repeat_last, running_total, store, total, where
+from keyaki.cart.node import LANES, MOST_ROWS_TO_PAIR, Node, Planes, Rules, first_lanes, has_class_planes
 
 NO_CUT = 2**31 - 1
 _SPREAD = 8
@@ -128,6 +128,21 @@ def sum_cells(node: Node, planes: Planes, rules: Rules, n_cuts: int, cuts: Cuts)
             if by_class and first < node.n_planes * n_cuts:
                 store(sums, i, load(sums, i, LANES) + (carried + totals))
             carried += repeat_last(totals)
+
+
+@inlined
+def sum_one_cut(keys: np.ndarray, key: int, node: Node, planes: Planes, cuts: Cuts) -> None:
+    """Set the left sums of a lone cut with no cells. For the planes of weight and deviation."""
+    weights = deviations = counts = zeros = full(LANES, 0.0, np.float64)
+    for i in range(0, node.n_rows, LANES):
+        is_left = where(first_lanes(node.n_rows - i), load(keys, i, LANES), NO_CUT) <= key
+        share = where(is_left, zeros + 1.0, zeros)
+        weights += share * load(planes.amounts, (0, i), LANES)
+        deviations += share * load(planes.amounts, (1, i), LANES)
+        counts += share
+    store(cuts.keys, 0, full(LANES, key, np.int32))
+    for plane, amounts in enumerate((weights, deviations, counts)):
+        store(cuts.sums, plane * LANES, zeros + total(amounts))
 
 
 @inlined

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from keyaki._native.compile import kernel
 from keyaki._native.memory import aligned_zeros, round_up
 from keyaki._native.team import Member, is_cancelled
 from keyaki.cart.abreast import new_abreast
@@ -52,19 +53,15 @@ class Grower:
 
     def grow(self, weight: np.ndarray, seed: int, usable: np.ndarray | None = None) -> Tree:
         """A tree on the rows whose weight is above zero, and on all the plot's usable features or these."""
-        plot, rows = self._plot, (weight > 0).nonzero()[0]
-        if not len(rows):
-            raise ValueError("A tree drew only rows whose class_weight is zero. Drop those rows instead.")
-        usable, weights = plot.usable if usable is None else usable, weight[rows]
-        weight_unit = _power_of_two(weights.max())
-        weights = np.maximum(weights / weight_unit, 1e-100)
-        total_weight = float(weights.sum())
-        rules = self._rules(len(rows), len(usable), total_weight)
+        plot, weight = self._plot, np.require(weight, np.float64, ["C", "W"])
+        usable, weight_unit = plot.usable if usable is None else usable, _power_of_two(weight.max())
         while True:
-            for buffer, values in zip(self._sample, (rows, weights, self._targets[rows]), strict=True):
-                buffer[: len(rows)] = values
+            n_rows, total_weight = _take_sample(weight, weight_unit, self._targets, self._sample)
+            if not n_rows:
+                raise ValueError("A tree drew only rows whose class_weight is zero. Drop those rows instead.")
+            rules = self._rules(n_rows, len(usable), total_weight)
             scratch = self._scratch._replace(features=usable.astype(np.int32))
-            if grow(self._member, plot.ranks, self._sample, len(rows), seed, rules, scratch, self._tasks, self._out):
+            if grow(self._member, plot.ranks, self._sample, n_rows, seed, rules, scratch, self._tasks, self._out):
                 break
             if is_cancelled(self._member):
                 raise Cancelled
@@ -86,9 +83,8 @@ class Grower:
 
     def leaves(self) -> np.ndarray:
         """Each row's leaf in the latest tree; -1 for rows of weight zero."""
-        slices = self._out.leaf_slices[: len(self._leaf_numbers)]
-        order, leaves = slices[:, 0].argsort(), np.full(len(self._targets), -1)
-        leaves[self._sample.rows[: slices[:, 1].sum()]] = np.repeat(self._leaf_numbers[order], slices[order, 1])
+        leaves = np.full(len(self._targets), -1)
+        _mark_leaves(self._sample.rows, self._out.leaf_slices, self._leaf_numbers, leaves)
         return leaves
 
     def _rules(self, n_rows: int, n_features: int, total_weight: float) -> Rules:
@@ -123,6 +119,23 @@ class Grower:
         )
         draws = out.leaf_draws[: 0 if n_classes else n_leaves] * self._target_unit
         return Tree(ensemble, out.gains[:n_splits] * (self._gain_unit / total_weight), draws)
+
+
+@kernel
+def _take_sample(weight: np.ndarray, unit: float, targets: np.ndarray, out: Sample) -> tuple[int, float]:
+    """Put the rows whose weight is above zero in `out`. Returns their number and total weight, in `unit`s."""
+    n_rows, total_weight = 0, 0.0
+    for row, amount in enumerate(weight):
+        out.rows[n_rows], out.weights[n_rows], out.targets[n_rows] = row, max(amount / unit, 1e-100), targets[row]
+        n_rows, total_weight = n_rows + (amount > 0), total_weight + amount / unit
+    return n_rows, total_weight
+
+
+@kernel
+def _mark_leaves(rows: np.ndarray, slices: np.ndarray, numbers: np.ndarray, out: np.ndarray) -> None:
+    for leaf, number in enumerate(numbers):
+        for row in rows[slices[leaf, 0] : slices[leaf, 0] + slices[leaf, 1]]:
+            out[row] = number
 
 
 def _power_of_two(size: float) -> float:

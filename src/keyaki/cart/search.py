@@ -10,7 +10,17 @@ from keyaki._native.scalar import widen
 from keyaki._native.vector import count_true, full, largest, load, maximum, minimum, smallest, store, where
 from keyaki.cart.abreast import Abreast, draw_cut, goes_abreast, search_abreast, seat
 from keyaki.cart.criteria import Medians, absolute_gains, score_cuts
-from keyaki.cart.cuts import NO_CUT, Cuts, cut_at_every_key, cut_evenly, cut_once, padded, sum_cells, sum_pairs
+from keyaki.cart.cuts import (
+    NO_CUT,
+    Cuts,
+    cut_at_every_key,
+    cut_evenly,
+    cut_once,
+    padded,
+    sum_cells,
+    sum_one_cut,
+    sum_pairs,
+)
 from keyaki.cart.levels import Levels, order_levels
 from keyaki.cart.node import (
     ABSOLUTE,
@@ -18,6 +28,7 @@ from keyaki.cart.node import (
     LANES,
     MOST_ROWS_TO_PAIR,
     ONE_CUT,
+    VARIANCE,
     Node,
     Planes,
     Rules,
@@ -87,7 +98,10 @@ def _score_keys(low: int, high: int, seed: int, node: Node, rules: Rules, scratc
     """Choose cuts for the keys and score them. Returns the best gain and the number of cuts."""
     keys, planes, cuts, n_rows = scratch.keys, scratch.planes, scratch.cuts, node.n_rows
     in_pairs = n_rows <= MOST_ROWS_TO_PAIR and rules.criterion != ABSOLUTE
-    if rules.most_cuts == ONE_CUT:
+    is_lone = rules.most_cuts == ONE_CUT and rules.criterion == VARIANCE
+    if is_lone:
+        n_cuts = LANES
+    elif rules.most_cuts == ONE_CUT:
         n_cuts = cut_once(keys, n_rows, draw_cut(low, high, seed), cuts)
     elif in_pairs:
         n_cuts = padded(n_rows)
@@ -97,7 +111,9 @@ def _score_keys(low: int, high: int, seed: int, node: Node, rules: Rules, scratc
         n_cuts = cut_evenly(keys, node, low, high, min(rules.most_cuts, 2 * n_rows + LANES), cuts)
     else:
         n_cuts = cut_at_every_key(keys, n_rows, low, high, cuts)
-    if in_pairs:
+    if is_lone:
+        sum_one_cut(keys, draw_cut(low, high, seed), node, planes, cuts)
+    elif in_pairs:
         sum_pairs(keys, False, node, planes, rules, n_cuts, cuts)
     else:
         sum_cells(node, planes, rules, n_cuts, cuts)
