@@ -19,7 +19,7 @@ _compiled: dict[Any, Any] = {}
 
 class _Library(JITCodeLibrary):
     def _optimize_functions(self, module: Any) -> None:
-        """Only shrink the code, before it is copied into every caller. Numba would optimise it in full here too."""
+        """Only shrink the code, which makes it quicker to inline. Numba would optimise it in full here too."""
         module.data_layout = self._codegen._data_layout
         passes = create_new_module_pass_manager()
         passes.add_sroa_pass()
@@ -33,10 +33,7 @@ class _Part(_Library):
 
     codegen = SimpleNamespace(set_env=lambda name, environment: None)  # there is no memory to write that to
 
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
+    def finalize(self) -> None:
         self._finalized = True
 
     def get_pointer_to_function(self, name: str) -> int:
@@ -44,7 +41,19 @@ class _Part(_Library):
         return 0
 
 
+def _callees_first(library: Any, found: dict[Any, None]) -> dict[Any, None]:
+    for callee in library._linking_libraries if isinstance(library, _Library) else ():
+        if callee not in found:
+            _callees_first(callee, found)[callee] = None
+    return found
+
+
 class _Whole(_Library):
+    def finalize(self) -> None:
+        # Each part is linked once, here. It must follow its callers, or LLVM would drop it as unused.
+        self._linking_libraries = list(reversed(_callees_first(self, {})))
+        super().finalize()
+
     def _optimize_final_module(self) -> None:
         # With no outside callers, a part sheds the many fields of its arguments that it never reads.
         for function in self._final_module.functions:
