@@ -46,12 +46,18 @@ def _fit_weights(objective: Objective, target: Target, start: np.ndarray, moves:
         pull = _PULL * loss / n_rows + 1e-300
         slope = np.einsum("bor,or->b", moves, derivatives[GRADIENT]) + pull * (weights - equal)
         bend = np.einsum("aor,bor->ab", moves * derivatives[CURVATURE], moves) + pull * np.eye(n_boosters)
-        for _ in range(_N_SWEEPS):
-            for i in range(n_boosters):
-                step = max(-slope[i] / bend[i, i], -weights[i])
-                weights[i] += step
-                slope += step * bend[i]
+        weights = np.array(_descend(weights.tolist(), slope.tolist(), bend.tolist()))
     return weights / weights.sum() if weights.any() else equal
+
+
+def _descend(weights: list[float], slope: list[float], bend: list[list[float]]) -> list[float]:
+    """Coordinate descent on a quadratic, with no weight below zero. So few numbers are quicker as lists."""
+    for _ in range(_N_SWEEPS):
+        for i, row in enumerate(bend):
+            step = max(-slope[i] / row[i], -weights[i])
+            weights[i] += step
+            slope = [each + step * change for each, change in zip(slope, row, strict=True)]
+    return weights
 
 
 def interleave(n_rounds: Sequence[int]) -> np.ndarray:

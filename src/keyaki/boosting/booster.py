@@ -19,7 +19,7 @@ from keyaki.trees.ensemble import Ensemble, select_trees
 from keyaki.trees.grown import GrownTrees, compact, new_grown_trees, to_ensemble
 
 _LEAVES_PER_BATCH = 2**19
-_MOST_SCORES_IN_A_BRIEF_ROUND = 2**18
+_MOST_BRIEF_WORK = 1e8  # in values read: about a tenth of a second, for which Ctrl-C can wait
 
 
 class Booster:
@@ -76,9 +76,10 @@ class Booster:
             task = Task(job.tables.bins, job.problem, job.limits, job.steps)
             run_rounds(member, crew, task, self._state, job.workspaces[member.rank], log)
 
-        if n_rounds == 1 and self._state.raw.size <= _MOST_SCORES_IN_A_BRIEF_ROUND:
+        may_compile = self.n_rounds == 0 and n_rounds > 1
+        if not may_compile and len(trees.n_splits) * _work_of_a_tree(job) <= _MOST_BRIEF_WORK:
             run_briefly(len(job.workspaces), work)
-            report(self.n_rounds + 1)
+            report(self.n_rounds + n_rounds)
         else:
             run_team(len(job.workspaces), work, lambda: report(self.n_rounds + int(log.n_rounds_done[0])))
         self.n_rounds += n_rounds
@@ -121,6 +122,12 @@ class Booster:
         ensemble = select_trees(ensemble, 0, n_rounds * objective.n_outputs)
         gains = gains[: len(ensemble.splits)] * objective.loss_unit
         return ensemble._replace(leaf_values=ensemble.leaf_values * objective.unit), gains
+
+
+def _work_of_a_tree(job: Job) -> int:
+    bins, n_leaves = job.tables.bins, job.limits.max_leaves
+    n_values = bins.by_column.size + len(bins.row_cells) + 4 * job.tables.n_rows
+    return n_values * n_leaves.bit_length() + n_leaves * int(bins.columns["first_cell"][-1])
 
 
 def _baseline(job: Job, is_training: np.ndarray) -> np.ndarray:

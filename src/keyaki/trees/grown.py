@@ -11,6 +11,8 @@ from keyaki.trees.ensemble import BY_SET, SPLIT, Ensemble
 from keyaki.trees.split import BY_CATEGORY, CHOICE
 from keyaki.trees.workspace import Private
 
+_CHOICE_BYTES = np.dtype((np.void, CHOICE.itemsize))  # NumPy copies records field by field
+
 
 class GrownTrees(NamedTuple):
     """A row for each tree while they are being grown; after `compact`, flat as in an `Ensemble`."""
@@ -31,7 +33,10 @@ def new_grown_trees(n_trees: int, max_leaves: int) -> GrownTrees:
 def compact(trees: GrownTrees) -> GrownTrees:
     spare = trees.n_splits[:, None] - np.arange(trees.choices.shape[1])
     splits, leaves = np.flatnonzero(spare > 0), np.flatnonzero(spare >= 0)
-    choices, children = trees.choices.take(splits), trees.children.reshape(-1, 2).take(splits, axis=0)
+    choices, children = (
+        trees.choices.view(_CHOICE_BYTES).take(splits).view(CHOICE),
+        trees.children.reshape(-1, 2).take(splits, axis=0),
+    )
     return GrownTrees(
         trees.n_splits, choices, children, trees.leaf_values.take(leaves), trees.leaf_weights.take(leaves)
     )
