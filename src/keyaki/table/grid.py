@@ -10,6 +10,7 @@ import numpy as np
 
 from keyaki._native.compile import inlined, kernel
 from keyaki._native.memory import aligned_zeros, round_up
+from keyaki._native.registers import HAS_WIDE_REGISTERS
 from keyaki._native.vector import astype, count_true, full, load, store, where
 from keyaki.table.features import RUN, DenseFeatures, Features, read_run
 
@@ -59,7 +60,9 @@ def _round_down(edges: np.ndarray) -> np.ndarray:
 
 @inlined
 def _count_below(edges: np.ndarray, start: int, value: float) -> int:
-    """In one tile. By halves, since joining two registers' comparisons costs more than counting twice."""
+    """In one tile. Joining two registers' comparisons would cost more than counting twice."""
+    if HAS_WIDE_REGISTERS:
+        return count_true(load(edges, start, _TILE) < value)
     return count_true(load(edges, start, 8) < value) + count_true(load(edges, start + 8, 8) < value)
 
 
