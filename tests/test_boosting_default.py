@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from helpers import mixed_frame, plain, plain_classifier
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.special import expit
+from scipy.special import expit, softmax
 from sklearn.metrics import log_loss
 
 import keyaki as ky
@@ -157,3 +157,15 @@ def test_derived_columns_cope_with_missing_and_unseen_values():
     assert_array_equal(Arithmetic((0, 1), "+", -0.5).compute(a, b), [4.5, 6, np.nan, np.nan])
     pair = CombinationStatistic((0, 1), (3, 4), np.array([1, 7]), np.array([0.5, -2.0]), "effect")
     assert_array_equal(pair.compute(np.array([0, 1, 1, np.nan]), np.array([1, np.nan, 0, 2])), [0.5, -2, 0, 0])
+
+
+@pytest.mark.parametrize("n_rows", [600, 30_000])
+def test_leaving_out_settled_rows_keeps_many_classes_accurate_at_any_thread_count(n_rows):
+    rng = np.random.default_rng(0)
+    y = rng.integers(3, size=n_rows + 5000)
+    X = 3 * np.eye(3)[y] + rng.normal(size=(len(y), 3))
+    models = [ky.GradientBoostingClassifier(n_jobs=n, derive_columns="none") for n in (1, 7)]
+    one, many = (model.fit(X[5000:], y[5000:]).predict_proba(X[:5000]) for model in models)
+    np.testing.assert_array_equal(one, many)
+    best = softmax(3 * X[:5000], axis=1)  # by Bayes' rule
+    assert log_loss(y[:5000], one) < log_loss(y[:5000], best) + (0.04 if n_rows < 1000 else 0.006)

@@ -35,6 +35,7 @@ class Problem(NamedTuple):
     weight: np.ndarray  # (n_rows,) float64, or empty if all are 1
     repeats: bool  # weights are small whole numbers, and act exactly as repeated rows would
     n_training_rows: float  # counting repeats
+    least_units: int  # a row whose gradient and curvature are both smaller is left out of a tree
 
 
 class State(NamedTuple):
@@ -148,7 +149,7 @@ def find_scale(block_sizes: np.ndarray, n_rows: float, is_wide: bool) -> float:
 def to_units(
     problem: Problem, state: State, output: int, chunk: int, scales: tuple[float, float], out: np.ndarray
 ) -> Sums:
-    """Write the units of a chunk's rows to `out`. Returns the sums over the drawn ones."""
+    """Write the units of a chunk's rows to `out`. Returns the sums over the drawn ones that are not left out."""
     gradient_sum = curvature_sum = n_drawn = full(LANES, 0, np.int64)
     length = state.drawn_rows.shape[1]
     for row in range(chunk * length, (chunk + 1) * length, LANES):
@@ -160,6 +161,7 @@ def to_units(
             gradient, curvature = rint(gradient) * weight, maximum(rint(curvature), 1.0) * weight
         else:
             gradient, curvature = rint(gradient * weight), maximum(rint(curvature * weight), 1.0)
+        is_drawn = load(state.roles, row, LANES) == DRAWN
         if len(out) == 2:
             gradient_units, curvature_units = astype(gradient, np.int64), astype(curvature, np.int64)
             store(out, (GRADIENT, row), gradient_units)
@@ -167,8 +169,11 @@ def to_units(
         else:  # by way of int32, which more processors convert to in vectors
             gradient_units = astype(astype(gradient, np.int32), np.int64)
             curvature_units = astype(astype(curvature, np.int32), np.int64)
-            store(out, (0, row), pack(gradient_units, curvature_units))
-        is_drawn = load(state.roles, row, LANES) == DRAWN
+            words = pack(gradient_units, curvature_units)
+            if problem.least_units:
+                matters = maximum(absolute(gradient), curvature) >= problem.least_units
+                words, is_drawn = where(matters, words, 0), is_drawn & matters
+            store(out, (0, row), words)
         gradient_sum += where(is_drawn, gradient_units, 0)
         curvature_sum += where(is_drawn, curvature_units, 0)
         n_drawn = where(is_drawn, n_drawn + 1, n_drawn)

@@ -9,10 +9,10 @@ from keyaki._shards import combined
 from keyaki.boosting.gradients import DRAWN, IGNORED, VALIDATION, Problem
 from keyaki.boosting.objectives import Objective
 from keyaki.boosting.rounds import Steps, Workspace, new_workspaces
-from keyaki.boosting.settings import Constraints, Settings
+from keyaki.boosting.settings import Constraints, Recipe, Settings
 from keyaki.table.bins import BinnedTables
 from keyaki.table.target import Target
-from keyaki.trees.units import needs_wide
+from keyaki.trees.units import choose_scale, needs_wide
 from keyaki.trees.workspace import BEST_FIRST, DEPTH_FIRST, LEVEL_FIRST, SYMMETRIC, Limits
 
 _LEAST_CURVATURE = 1e-3
@@ -53,20 +53,22 @@ def make_job(
     tables: BinnedTables,
     labels: Sequence[Labels],
     objective: Objective,
-    settings: Settings,
+    recipe: Recipe,
     constraints: Constraints,
     is_wide: bool,
     n_members: int,
     n_earlier_rounds: int,
 ) -> Job:
     """`constraints` are those of the binned columns."""
-    values, weight, _ = labels[0].target
+    settings, (values, weight, _) = recipe.settings, labels[0].target
     if weight is not None:
         values, weight = values[weight > 0], weight[weight > 0]
     roles, row_targets, row_weights = _lay_out_rows(tables, [each.target for each in labels], objective.unit)
     n_rows, amount = combined(len(values)), combined(0.0 if weight is None else float(weight.sum()))
     repeats = bool(weight is not None and not combined((weight % 1).any()) and amount <= _MOST_MEAN_REPEATS * n_rows)
-    problem = Problem(objective.code, row_targets, row_weights, repeats, float(amount if repeats else n_rows))
+    n_counted = float(amount if repeats else n_rows)
+    least_units = 0 if is_wide else int(recipe.least_pull * choose_scale(n_counted, 1.0, n_counted, False))
+    problem = Problem(objective.code, row_targets, row_weights, repeats, n_counted, least_units)
     tables.bins.columns["direction"][:-1] = constraints.directions
     lightest = objective.typical_curvature(values) * (
         1.0 if weight is None else combined(float(weight.min(initial=1)), min)

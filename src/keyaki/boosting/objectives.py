@@ -151,7 +151,7 @@ class Objective:
         n_rows = round_up(len(roles), BLOCK)
         pad = partial(np.pad, pad_width=(0, n_rows - len(roles)))
         weight = np.empty(0) if target.weight is None else pad(target.weight)
-        problem = Problem(self.code, pad(target.values.astype(np.float64)), weight, False, float(n_rows))
+        problem = Problem(self.code, pad(target.values.astype(np.float64)), weight, False, float(n_rows), 0)
         state = new_state(pad(roles.astype(np.uint8)), BLOCK, np.zeros(self.n_outputs), False)
         return state, self.start(Layout(problem, state, [slice(0, len(roles))], [None], 1))
 

@@ -14,6 +14,7 @@ from keyaki.boosting.trainer import Trainer
 MOST_ROWS_TO_BLEND = 400_000  # beyond this, one large booster does about as well
 _MOST_ROWS_FOR_SYMMETRIC = 100_000
 _MOST_SYMMETRIC_CELLS = 2**18  # a level's histograms are all held at once
+_LEAST_PULL = 0.4
 _SHAPE = ("growth", "max_depth", "max_leaf_nodes")
 _AIMED_ROUNDS, _AIMED_TREES = 1200, 16_000  # of the whole model: more would be slow to predict with
 _MOST_LOOKUPS, _SPLITS_PER_LOOKUP = 1300, 48  # to predict one output; so many splits cost one leaf's look-up
@@ -70,6 +71,8 @@ def default_recipes(trainer: Trainer, crosses: Sequence[Cross], given: Mapping[s
         )
         random = symmetric._replace(learning_rate=0.2, splitter="random", max_depth=6)
         recipes += [Recipe("symmetric", best, effects + crossed), Recipe("random symmetric", random, effects)]
+    if trainer.objective.n_outputs > 1:  # most rows are soon known not to be of a tree's class
+        recipes = [recipe._replace(least_pull=_LEAST_PULL) for recipe in recipes]
     return [_obey(recipe, given, n_rows, number) for number, recipe in enumerate(recipes)]
 
 
@@ -91,14 +94,22 @@ def _reseed(recipe: Recipe, number: int) -> Recipe:
 def slow_down(parts: Sequence[Part], trainer: Trainer) -> list[Part]:
     """Spend the rounds that the search shows to be spare on shorter steps, while predicting stays quick."""
     # Matching categories takes much of the time anyway, so a table that has them can afford more trees.
-    n_levels = trainer.columns.encoder.n_levels.values()
-    n_aimed = min(_AIMED_ROUNDS * (1 + 0.5 * bool(n_levels)), _AIMED_TREES / trainer.objective.n_outputs)
+    n_levels, n_outputs = trainer.columns.encoder.n_levels.values(), trainer.objective.n_outputs
+    n_aimed = min(_AIMED_ROUNDS * (1 + 0.5 * bool(n_levels)), _AIMED_TREES / n_outputs)
     most_lookups = _MOST_LOOKUPS * max(1, sum(count > 2 for count in n_levels))
     while True:
         slower = [copy for part in parts for copy in _stretch(part, part.weight * n_aimed, trainer)]
-        if n_aimed < 100 or sum(p.n_rounds * (1 + p.n_splits / _SPLITS_PER_LOOKUP) for p in slower) <= most_lookups:
+        if sum(part.n_rounds * (1 + part.n_splits / _SPLITS_PER_LOOKUP) for part in slower) <= most_lookups:
             return slower
+        if n_aimed < 100:
+            # With a tree for each class, a third booster costs more time than it is worth.
+            return slow_down(_without_lightest(parts), trainer) if n_outputs > 1 and len(parts) > 2 else slower
         n_aimed *= 0.95
+
+
+def _without_lightest(parts: Sequence[Part]) -> list[Part]:
+    lightest = min(parts, key=lambda part: part.weight)
+    return [part._replace(weight=part.weight / (1 - lightest.weight)) for part in parts if part is not lightest]
 
 
 def _stretch(part: Part, n_aimed: float, trainer: Trainer) -> list[Part]:

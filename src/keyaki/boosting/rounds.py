@@ -98,6 +98,18 @@ def plant(listed_rows: np.ndarray, list_ends: np.ndarray, chunk: int, partition:
 
 
 @inner
+def _idle_left_out(listed_rows: np.ndarray, units: np.ndarray, chunk: int, partition: Partition) -> None:
+    """Move the root's active rows that have no units to its idle ones, where no histogram reads them."""
+    rows, words, slices = partition.rows[chunk], units[0, chunk * len(listed_rows) :], partition.slices[chunk]
+    n_active, first_idle = 0, np.int64(slices[ACTIVE, 0, 1])
+    for row in listed_rows[:first_idle]:
+        is_active = words[row] != 0
+        rows[np.uint64(n_active)] = rows[np.uint64(first_idle - 1)] = row
+        n_active, first_idle = n_active + is_active, first_idle - (not is_active)
+    slices[ACTIVE, 0, 1] = slices[IDLE, 0, 0] = n_active
+
+
+@inner
 def add_to_scores(partition: Partition, chunk: int, leaf_values: np.ndarray, raw: np.ndarray) -> None:
     scores = raw[chunk * partition.rows.shape[1] :]
     for segment in range(2):
@@ -171,10 +183,12 @@ def _add_tree(crew: Member, task: Task, state: State, space: Workspace, log: Log
         chunk_sums = to_units(problem, state, output, chunk, scales, shared.units)
         for plane in range(3):
             sums[crew.rank, plane] += chunk_sums[plane]
-    for chunk in chunks_to_divide(crew, shared, space.own):
-        plant(state.drawn_rows[chunk], state.drawn_counts[chunk], chunk, space.own.partition)
     if not meet(crew):
         return False
+    for chunk in chunks_to_divide(crew, shared, space.own):
+        plant(state.drawn_rows[chunk], state.drawn_counts[chunk], chunk, space.own.partition)
+        if problem.least_units:
+            _idle_left_out(state.drawn_rows[chunk], shared.units, chunk, space.own.partition)
 
     root = Sums(_sum_over_crew(sums, 0), _sum_over_crew(sums, 1), _sum_over_crew(sums, 2))
     rules, seed = (

@@ -41,6 +41,7 @@ class Recipe(NamedTuple):
     settings: Settings
     derived: tuple[int, ...]  # the derived features that it may use
     most_levels: int = MOST_BINS  # a category with more is seen only through derived features
+    least_pull: float = 0.0  # a tree leaves out rows whose derivatives are under about this share of the mean
 
 
 def plain_settings(given: Mapping[str, Any], n_rows: int) -> Settings:

@@ -94,7 +94,7 @@ class Trainer:
             tables,
             self.labels,
             self.objective,
-            recipe.settings,
+            recipe,
             constraints,
             self._is_wide,
             n_members,
