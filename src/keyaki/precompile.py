@@ -37,7 +37,7 @@ def _warm_boosting(X: np.ndarray) -> None:
         model.predict_proba(table[:1])
     GradientBoostingRegressor().fit(X, X[:, 0] * X[:, 1])
     GradientBoostingRegressor(2, loss="absolute_error", sampling="goss").fit(X, X[:, 0])
-    GradientBoostingRegressor(2, ordered=True).fit(X, X[:, 0])
+    GradientBoostingRegressor(2, ordered=True).fit(np.tile(X, (100, 1)), np.tile(X[:, 0], 100))
     GradientBoostingRanker(2).fit(X, X[:, 0] > 0, groups=np.arange(len(X)) % 10)
     GradientBoostingRegressor(2).fit(X, np.append(X[1:, 0], 1e12))  # an outlier calls for wide units
 
@@ -53,9 +53,9 @@ def _warm_trees(X: np.ndarray) -> None:
 
 def _warm_linear(X: np.ndarray) -> None:
     long, wide = np.tile(X, (300, 1)), sparse.random_array((300, 3000), density=0.01, format="csr", rng=0)
-    for table in long, long.astype(np.float32), wide, wide.astype(np.float32):
+    for table in long, long.astype(np.float32), wide, wide.astype(np.float32), wide.toarray():
         labels = np.arange(table.shape[0]) % 5
-        for model in LogisticRegression(), LinearSVC(loss="hinge"), LinearSVC(solver="pegasos", tol=0.1):
+        for model in LogisticRegression(), LinearSVC(), LinearSVC(loss="hinge"), LinearSVC(solver="pegasos", tol=0.1):
             model.fit(table, labels).predict(table)
         LogisticRegression(0.3, l1_ratio=1).fit(table, labels > 0).predict_proba(table)
 
@@ -66,5 +66,7 @@ def _warm_neighbors_and_kernels(X: np.ndarray) -> None:
         KNeighborsClassifier().fit(table, np.arange(table.shape[0]) % 2).predict(table[:1])
     KNeighborsClassifier(metric="cosine").fit(X, X[:, 0] > 0)
     SVC(n_landmarks=50).fit(tall, tall[:, 0] > tall[:, 1] ** 2)
+    many = np.tile(wide, (20, 4)) + np.arange(2000)[:, None] % 7
+    SVC().fit(many, np.arange(2000) % 3 > 0)
     for tol in 1e-3, 1e-8:  # float32, then float64
         SVC(tol=tol).fit(wide, X[:, 0] > 0).predict(wide)
