@@ -88,7 +88,7 @@ class KernelCompiler(PartCompiler):
 
     def compile_extra(self, function: Any) -> Any:
         was_collecting = gc.isenabled()
-        gc.disable()  # Numba makes millions of objects, and looking through them takes a tenth of its time
+        gc.disable()  # Numba makes millions of objects, and looking through them takes a fifteenth of its time
         try:
             return super().compile_extra(function)
         finally:
